@@ -24,7 +24,7 @@ FITS = {
 def test_every_kind_of_record_has_a_spooled_table_and_the_reverse():
     # The assembly makes open_steps from step_begins, rollups from steps, and metadata from notes.
     records = LAYOUTS.keys() - FOLDED.keys() - {"step_begins", "notes"}
-    assert records == SPOOLED.keys() - {"open_steps", "rollups"}
+    assert records == SPOOLED.keys() - {"open_steps", "rollups", "span_rollups", "stacks"}
     assert FOLDED.keys() <= LAYOUTS.keys()
 
 
@@ -34,7 +34,8 @@ def test_every_field_of_a_record_has_a_column_of_its_type(table):
     misfits = {
         field: (kind, columns.get(field))
         for field, kind in LAYOUTS[table].items()
-        if columns.get(field) not in FITS[kind]
+        # The assembly turns an attribute's flags into `bool_value`, and into counts of losses.
+        if columns.get(field) not in FITS[kind] and (table, field) != ("attributes", "flags")
     }
     assert misfits == {}
 

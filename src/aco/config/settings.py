@@ -13,6 +13,7 @@ class Settings:
     ring_size: int = DEFAULTS["ring_size"]
     ring_dir: str = DEFAULTS["ring_dir"]
     sample_hz: float = DEFAULTS["sample_hz"]
+    stack_hz: float = DEFAULTS["stack_hz"]
     gc: bool = DEFAULTS["gc"]
     gpu_time: bool = DEFAULTS["gpu_time"]
     # None means auto: on in recordings, and off in a process's own recorder.
@@ -21,6 +22,8 @@ class Settings:
     gpu_hz: float = DEFAULTS["gpu_hz"]
     # None means auto: on where they can be loaded, and off without a warning elsewhere.
     probes: bool | None = DEFAULTS["probes"]
+    # None means auto: on under `aco record`, and off elsewhere.
+    vllm: bool | None = DEFAULTS["vllm"]
     # Where aco-collect listens: a path, "auto" or "off".
     socket: str = DEFAULTS["socket"]
     service: str | None = DEFAULTS["service"]

@@ -5,14 +5,14 @@ import shutil
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 
-from aco.spool import device_times, notes
+from aco.spool import attributes, device_times, notes, stacks
 from aco.spool.device_ends import DeviceEnds
 from aco.spool.ledger import Ledger, settle_ledgers
 from aco.spool.repeats import without_repeats
@@ -62,6 +62,26 @@ def select(folder: Path, keep: RowFilter) -> Bundle:
     return replace(stored, held={name: keep(name, stored.table(name)) for name in SPOOLED})
 
 
+def peek(folder: Path, keep: RowFilter = lambda _, rows: rows) -> Bundle:
+    """Reads a session as it stands, without changing it or taking its lock.
+
+    Tables that are up to date are left on disk, and `keep` is not applied to them.
+    """
+    metadata, spool = read_metadata(folder), folder / SPOOL
+    if metadata.sealed or not spool.is_dir():
+        return Bundle(folder, metadata)
+    bundle = None
+    with suppress(FileNotFoundError), tempfile.TemporaryDirectory(prefix="aco-") as scratch:
+        metadata = replace(metadata, end_ns=_closed_at(spool) or metadata.end_ns)
+        ledgers = settle_ledgers(spool, Path(scratch), metadata.end_ns, read_only=True)
+        parts = [ProcessSpool(spool, ledger) for ledger in ledgers]
+        if _digest(metadata, parts) != metadata.spool_digest:
+            bundle = _hold(folder, metadata, parts, keep)
+    # Another reader may have sealed it, and removed the spool, meanwhile.
+    latest = read_metadata(folder)
+    return Bundle(folder, latest) if bundle is None or latest.sealed else bundle
+
+
 @contextmanager
 def _opened(folder: Path) -> Iterator[tuple[Metadata, list[ProcessSpool] | None]]:
     """Locks the session, and gives each process's spool, or None if the session is sealed."""
@@ -101,7 +121,7 @@ def _digest(metadata: Metadata, parts: list[ProcessSpool]) -> str:
 
 
 def _rows(metadata: Metadata, parts: list[ProcessSpool]) -> Iterator[tuple[str, pa.Table]]:
-    device_ends, rollups = DeviceEnds(), Rollups()
+    device_ends, rollups, known_stacks = DeviceEnds(), Rollups(), stacks.Stacks()
     # A process's kernels have a recorder of their own. DeviceEnds must see them before the steps.
     for part in sorted(parts, key=lambda part: not part.ledger.consumed.get("kernels")):
         # Rows that the daemon took are in no other session, so they are kept even past the end.
@@ -111,10 +131,14 @@ def _rows(metadata: Metadata, parts: list[ProcessSpool]) -> Iterator[tuple[str, 
             own = rollups.observe(own)
         if part.ledger.consumed.get(device_times.TABLE):
             own = device_times.joined_to_steps(own)
-        for name, rows in own:
-            if name in SPOOLED:
+        for name, rows in attributes.with_last_values(own, part.lost_attributes):
+            if name == stacks.RECORDS:
+                known_stacks.add(rows)
+            elif name in SPOOLED:
                 yield name, device_ends.observe(name, rows)
     yield "rollups", rollups.rows()
+    yield "span_rollups", rollups.span_rows()
+    yield "stacks", known_stacks.rows()
 
 
 def _write(folder: Path, metadata: Metadata, parts: list[ProcessSpool]) -> Bundle:
@@ -187,10 +211,11 @@ def _dropped(
     dropped: defaultdict[str, Counter[str]] = defaultdict(Counter, noted)
     for part in parts:
         ledger = part.ledger
+        dropped["attributes"] += part.lost_attributes
         for table in ledger.consumed | ledger.overflowed:
             unwritten = ledger.unwritten.get(table, 0)
             absent = ledger.consumed.get(table, 0) - unwritten - part.found[table]
-            dropped[table] += Counter(
+            dropped["attributes" if table in attributes.RECORDS else table] += Counter(
                 rings_full=ledger.overflowed.get(table, 0),
                 write_failed=unwritten,
                 size_cap_or_damage=max(absent, 0),

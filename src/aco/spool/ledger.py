@@ -71,10 +71,13 @@ def read_ledger(spool: Path, ordinal: int) -> Ledger:
     return Ledger(ordinal, "lost")
 
 
-def settle_ledgers(spool: Path, scratch: Path, end_ns: int | None) -> list[Ledger]:
+def settle_ledgers(
+    spool: Path, scratch: Path, end_ns: int | None, read_only: bool = False
+) -> list[Ledger]:
     """Every process's ledger, after recovering the rings of those that have died.
 
-    In a session that has just ended, it waits a moment for the others to notice.
+    In a session that has just ended, it waits a moment for the others to notice. With
+    `read_only`, rings are recovered into `scratch` and the spool is left as it is.
     """
     stems = {path.name.split(".")[0].split("-")[0] for path in spool.iterdir()}
     ordinals = sorted(int(stem[1:]) for stem in stems if stem[:1] == "p" and stem[1:].isdecimal())
@@ -82,13 +85,13 @@ def settle_ledgers(spool: Path, scratch: Path, end_ns: int | None) -> list[Ledge
     deadline = now_ns() + _CLOSING_GRACE_NS
     ledgers = []
     for ordinal in ordinals:
-        ledger = _settle(spool, ordinal, scratch)
+        ledger = _settle(spool, ordinal, scratch, read_only)
         # Rings that are in use though their process is gone are being recovered by another.
         while (
             ledger.state == "running" and (ended or not _is_alive(ledger)) and now_ns() < deadline
         ):
             time.sleep(0.01)
-            ledger = _settle(spool, ordinal, scratch)
+            ledger = _settle(spool, ordinal, scratch, read_only)
         ledgers.append(ledger)
     names = sorted(os.listdir(spool))
     return _with_files(_with_evicted(ledgers, spool, set(names)), names)
@@ -145,22 +148,24 @@ def _is_alive(ledger: Ledger) -> bool:
     return ledger.by_daemon or Path(f"/proc/{ledger.pid}").exists()
 
 
-def _settle(spool: Path, ordinal: int, scratch: Path) -> Ledger:
+def _settle(spool: Path, ordinal: int, scratch: Path, read_only: bool) -> Ledger:
     """Reads a ledger, after recovering the process's rings if it has died."""
     ledger = read_ledger(spool, ordinal)
     if ledger.state != "running":
-        _remove_spent_rings(ledger, spool)
+        if not read_only:
+            _remove_spent_rings(ledger, spool)
         return ledger
     if ledger.by_daemon:
         return ledger if daemon_writes(spool) else _final_ledger(spool, ordinal)
-    if ledger.rings is None:
+    # A ledger can name any file as its rings, so another user's are not opened unasked.
+    if ledger.rings is None or (read_only and spool.stat().st_uid != os.geteuid()):
         return ledger if _is_alive(ledger) else replace(ledger, state="lost")
     try:
         rings = os.fsencode(ledger.rings)
         if arena_in_use(rings):
             return ledger
         # A copy of a session must leave the rings for the original.
-        is_original = arena_belongs_to(rings, os.fsencode(spool))
+        is_original = not read_only and arena_belongs_to(rings, os.fsencode(spool))
         if not is_original or recover_arena(rings, os.fsencode(spool)) == "failed":
             return _recover_aside(ledger, scratch / str(ordinal))
         return read_ledger(spool, ordinal)

@@ -18,7 +18,7 @@ from aco.spool.ledger import Ledger
 from aco.store.bundle import Bundle
 from aco.store.kinds import policy_of
 from aco.store.metadata import read_metadata
-from aco.store.schema import SPOOLED
+from aco.store.schema import SPOOLED, TABLES
 
 Tables = Iterable[tuple[str, pa.Table]]
 Select = Callable[[Path, Callable[[str, pa.Table], pa.Table]], Bundle]
@@ -39,7 +39,7 @@ def without_repeats(read: Callable[[], Tables], ledger: Ledger, select: Select) 
     since_ns = ledger.served_until_ns - _NEAR_NS
     ends_ns: defaultdict[str, set[int]] = defaultdict(set)
     for name, rows in read():
-        if name in SPOOLED:
+        if name in SPOOLED and TABLES[name].is_timed:
             own = integers(rows, "end_ns")
             ends_ns[name].update(own[own >= since_ns][: _MOST_ROWS - len(ends_ns[name])].tolist())
     stored = _stored_in(Path(ledger.daemon_session).parent.parent, since_ns, ends_ns, select)

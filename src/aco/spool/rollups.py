@@ -1,4 +1,4 @@
-"""The `rollups` table of a rolling session."""
+"""The `rollups` and `span_rollups` tables of a rolling session."""
 
 from collections.abc import Iterable, Iterator
 
@@ -21,6 +21,7 @@ _FIGURES = {
     "start_ns": "min",
     "end_ns": "max",
 }
+_SPAN_FIGURES = {name: how for name, how in _FIGURES.items() if name != "items"}
 _DEVICE_FIGURES = {"count": "sum", "timed": "sum"}
 
 
@@ -29,9 +30,10 @@ class Rollups:
 
     def __init__(self) -> None:
         self._host, self._device = _Histograms(_FIGURES), _Histograms(_DEVICE_FIGURES)
+        self._spans = _Histograms(_SPAN_FIGURES)
 
     def observe(self, tables: Iterable[tuple[str, pa.Table]]) -> Iterator[tuple[str, pa.Table]]:
-        """Passes the tables on unchanged, and adds up those that describe steps."""
+        """Passes the tables on unchanged, and adds up those that describe steps and spans."""
         for name, rows in tables:
             if name == "steps":
                 self._host.add(_buckets_of_steps(rows))
@@ -41,7 +43,14 @@ class Rollups:
                 self._device.add(_buckets_of_device_times(rows))
             elif name == "step_device_buckets":
                 self._device.add(rows)
+            elif name == "span_buckets":
+                self._spans.add(rows)
             yield name, rows
+
+    def span_rows(self) -> pa.Table:
+        if (spans := self._spans.rows()) is None:
+            return pa.table({})
+        return with_columns(spans, failed=pc.fill_null(spans["failed"], 0))
 
     def rows(self) -> pa.Table:
         if (host := self._host.rows()) is None:

@@ -19,9 +19,16 @@ from aco.spool.notes import Note
 from aco.spool.unreported_kernels import UnreportedLaunches
 from aco.store.schema import SPOOLED, TABLES, constant
 
-# Records that become columns of `steps` and `rollups`, and have no table of their own. Each has the
-# collector that is marked as degraded when they are lost.
-FOLDED = {"step_buckets": "steps", "step_device_times": "gpu_time", "step_device_buckets": "steps"}
+# Records that become part of a table with another name. Each has the collector that is marked as
+# degraded when they are lost.
+FOLDED = {
+    "step_buckets": "steps",
+    "step_device_times": "gpu_time",
+    "step_device_buckets": "steps",
+    "span_buckets": "steps",
+    "long_attributes": "attributes",
+    "stack_frames": "stacks",
+}
 _OF_MANY_PROCESSES = {name for name, spooled in SPOOLED.items() if spooled.has_many_processes}
 
 
@@ -35,6 +42,8 @@ class ProcessSpool:
     found: Counter[str] = field(default_factory=Counter)
     open_steps: int = 0
     notes: list[Note] = field(default_factory=list)
+    # Attributes that were over a limit, by cause. The assembly fills it in.
+    lost_attributes: Counter[str] = field(default_factory=Counter)
 
     def segments(self) -> list[Path]:
         scratch = self.ledger.scratch
@@ -48,6 +57,7 @@ class ProcessSpool:
         """
         self.found.clear()
         self.notes.clear()
+        self.lost_attributes.clear()
         descriptions: defaultdict[str, list[dict[str, object]]] = defaultdict(list)
         reader = SpoolReader()
         phases_of = cache(partial(read_phases, self.folder))
@@ -65,7 +75,7 @@ class ProcessSpool:
                     descriptions[name] += table.drop_columns("tid").to_pylist()
                     continue
                 if "start_ns" not in table.column_names:
-                    if name in SPOOLED:
+                    if name in SPOOLED or name in FOLDED:
                         yield name, _filled({"pid": constant(self.ledger.pid, len(table))}, table)
                     continue
                 if end_ns is not None:

@@ -29,7 +29,7 @@ RECIPE_FILE = "runtime/run_config.json"
 # `aco import`, `aco-collect` all the time, and `aco-collect` for a trigger.
 Kind = Literal["process", "recording", "program", "run", "import", "rolling", "incident"]
 Status = Literal["recording", "complete", "interrupted"]
-Trigger = Literal["sla", "outlier", "ewma", "cusum", "death", "capture"]
+Trigger = Literal["sla", "outlier", "ewma", "cusum", "death", "capture", "hang", "memory"]
 
 
 @dataclass(frozen=True)
@@ -94,6 +94,12 @@ class Incident:
     explanation: str | None = None
     # It was the steps' GPU time that was long, which nothing on the host explains.
     by_gpu_time: bool = False
+    # Copied from the summary too: the step's attributes, and the code that was to blame.
+    attributes: dict[str, Any] = field(default_factory=dict)
+    code: list[dict[str, Any]] = field(default_factory=list)
+    # For a hang: the steps that were stuck, and how long such a step usually takes.
+    stuck_step_ids: list[int] = field(default_factory=list)
+    usual_ns: int | None = None
 
 
 @dataclass(frozen=True)

@@ -42,11 +42,15 @@ def _texts(names: str) -> list[pa.Field]:
     return _columns(pa.string(), names)
 
 
+def _flags(names: str) -> list[pa.Field]:
+    return _columns(pa.bool_(), names)
+
+
 _TIMED = _integers("start_ns end_ns")
 _NAMED = _texts("name") + _TIMED
 _RUN = _integers("run") + _texts("phase")
 _THREAD = _integers("pid tid rank") + _RUN
-_OUTCOME = _columns(pa.bool_(), "failed") + _texts("error")
+_OUTCOME = _flags("failed") + _texts("error")
 # Where work ran on a device, and the call that launched it. Its thread is the launching one.
 _DEVICE_WORK = _integers("device stream correlation_id operator_id launch_ns span_id step_id")
 _GRAPH_NODE = [
@@ -98,6 +102,17 @@ TABLES = {
         spooled=Spooled("steps"),
         drawn=[],
     ),
+    "span_rollups": TableSpec(
+        "metrics/span_rollups.parquet",
+        [
+            *_NAMED,
+            *_integers("count failed total_ns min_ns max_ns"),
+            *_columns(pa.list_(pa.int64()), "buckets counts"),
+            *_integers("pid"),
+        ],
+        spooled=Spooled("steps"),
+        drawn=[],
+    ),
     "open_steps": TableSpec(
         "trace/open_steps.parquet",
         [*_NAMED, *_integers("step_id"), *_THREAD],
@@ -134,6 +149,62 @@ TABLES = {
         spooled=Spooled("steps", counts_as_dropped=True),
         drawn=[Counters(PROCESS, levels=("value",), named_by="name")],
         imported=Imported(is_instant=True),
+    ),
+    "attributes": TableSpec(
+        "trace/attributes.parquet",
+        [
+            *_TIMED,
+            *_integers("step_id span_id"),
+            *_texts("key text_value"),
+            *_integers("int_value"),
+            *_reals("float_value"),
+            *_flags("bool_value"),
+            *_THREAD,
+        ],
+        spooled=Spooled("attributes"),
+        drawn=[],
+        imported=Imported(is_instant=True),
+    ),
+    "tokens": TableSpec(
+        "trace/tokens.parquet",
+        [*_NAMED, *_integers("step_id count position gap_ns"), *_THREAD],
+        spooled=Spooled("steps", counts_as_dropped=True),
+        drawn=[],
+        imported=Imported(is_instant=True),
+    ),
+    "stack_samples": TableSpec(
+        "trace/stack_samples.parquet",
+        [
+            *_TIMED,
+            *_integers("step_id span_id stack_id"),
+            *_texts("state role"),
+            *_flags("holds_gil"),
+            *_THREAD,
+        ],
+        spooled=Spooled("stacks"),
+        drawn=[],
+    ),
+    "stack_rollups": TableSpec(
+        "metrics/stack_rollups.parquet",
+        [
+            *_TIMED,
+            *_texts("step_name state role"),
+            *_flags("holds_gil"),
+            *_integers("stack_id total_ns samples pid"),
+        ],
+        spooled=Spooled("stacks"),
+        drawn=[],
+    ),
+    "stacks": TableSpec(
+        "trace/stacks.parquet",
+        [
+            *_integers("stack_id"),
+            *_columns(pa.list_(pa.string()), "functions files"),
+            *_columns(pa.list_(pa.int64()), "lines"),
+        ],
+        spooled=Spooled("stacks"),
+        drawn=[],
+        identified_by=("stack_id",),
     ),
     "gc_pauses": TableSpec(
         "trace/gc_pauses.parquet",
@@ -183,6 +254,12 @@ TABLES = {
             ),
         ],
     ),
+    "cgroup_memory": TableSpec(
+        "telemetry/cgroup_memory.parquet",
+        [*_TIMED, *_integers("pid used_bytes limit_bytes"), *_RUN],
+        spooled=Spooled("system"),
+        drawn=[Counters(PROCESS, levels=("used_bytes", "limit_bytes"))],
+    ),
     "os_events": TableSpec(
         "trace/os_events.parquet",
         [
@@ -190,7 +267,7 @@ TABLES = {
             *_texts("reason"),
             *_integers("cpu other_pid other_tid other_ns"),
             *_texts("other_name"),
-            *_columns(pa.bool_(), "unfinished"),
+            *_flags("unfinished"),
             *_THREAD,
         ],
         spooled=Spooled("os", has_many_processes=True),
@@ -398,7 +475,7 @@ TABLES = {
             *_NAMED,
             *_integers("own_ns rank pid correlation_id"),
             *_texts("call"),
-            *_columns(pa.bool_(), "replayed"),
+            *_flags("replayed"),
             *_texts("operator"),
             *_integers("operator_row"),
             *_texts("layer provider"),

@@ -238,7 +238,7 @@ int64_t freeze(Engine& self, const Keys& keys, const std::string& folder) {
 
 // {table: {field: its type's name in Arrow}}, so that tables.def can be checked against the schema.
 py::dict record_layouts() {
-  constexpr const char* kTypeNames[] = {"int64", "double", "string", "int32"};
+  constexpr const char* kTypeNames[] = {"int64", "double", "string", "int32", "string"};
   py::dict layouts;
   for (size_t table = 0; table < kTableCount; ++table) {
     py::dict fields;

@@ -12,6 +12,7 @@ std::array<TableLayout, kTableCount> describe_tables() {
 #define I32(field) Field{#field, FieldType::Integer32, offsetof(Described, field)},
 #define REAL(field) Field{#field, FieldType::Real, offsetof(Described, field)},
 #define NAME(field) Field{#field, FieldType::Name, offsetof(Described, field)},
+#define TEXT(field, size) Field{#field, FieldType::Text, offsetof(Described, field), size},
 #define ACO_TABLE(table, Record, name, size_bytes, traits, fields)  \
   {                                                                 \
     using Described = Record;                                       \
@@ -19,6 +20,7 @@ std::array<TableLayout, kTableCount> describe_tables() {
   }
 #include "core/ring/tables.def"
 #undef ACO_TABLE
+#undef TEXT
 #undef NAME
 #undef REAL
 #undef I32

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/null.hpp"
+#include "core/ring/inline_text.hpp"
 
 namespace aco {
 
@@ -56,6 +57,7 @@ constexpr bool has_trait(size_t table, TableTrait trait) noexcept {
 #define I32(field) int32_t field = kNull32;
 #define REAL(field) double field = kNullReal;
 #define NAME(field) NameId field = kNoName;
+#define TEXT(field, size_bytes) InlineText<size_bytes> field = {};
 // The encoder reads a record in words of 8 bytes, hence the alignment.
 #define ACO_TABLE(table, Record, name, size_bytes, traits, fields) \
   struct alignas(8) Record {                                       \
@@ -65,18 +67,20 @@ constexpr bool has_trait(size_t table, TableTrait trait) noexcept {
   static_assert(sizeof(Record) == size_bytes);
 #include "core/ring/tables.def"
 #undef ACO_TABLE
+#undef TEXT
 #undef NAME
 #undef REAL
 #undef I32
 #undef I64
 
-// The first three are part of the spool format, where a 32-bit integer is like any other.
-enum class FieldType : uint8_t { Integer, Real, Name, Integer32 };
+// The first three are part of the spool format, where the others are an Integer and a Name.
+enum class FieldType : uint8_t { Integer, Real, Name, Integer32, Text };
 
 struct Field {
   std::string_view name;
   FieldType type;
   size_t offset;
+  size_t text_bytes = 0;  // The size of a Text field.
 };
 
 // All that the drain needs to know to turn a table's records into columns.

@@ -12,6 +12,7 @@ namespace {
 
 // Each column is a pass over the block, so it has to stay in the cache.
 constexpr size_t kRunsInBlock = 32;
+constexpr NameId kFirstTextId = 1u << 31;
 
 template <typename Value>
 Value load(const std::byte* bytes) noexcept {
@@ -68,7 +69,9 @@ void FrameEncoder::declare_table(size_t table) {
   put_text(layout.name);
   put(static_cast<uint8_t>(layout.fields.size() + !layout.names_its_thread()));
   for (const Field& field : layout.fields) {
-    put(field.type == FieldType::Integer32 ? FieldType::Integer : field.type);
+    put(field.type == FieldType::Integer32 ? FieldType::Integer
+        : field.type == FieldType::Text    ? FieldType::Name
+                                           : field.type);
     put_text(field.name);
   }
   if (layout.names_its_thread()) return;
@@ -89,12 +92,40 @@ void FrameEncoder::declare_names() {
   }
 }
 
+// Each text is declared as a name that only this block uses, under an id that no interned name has.
+void FrameEncoder::declare_texts(size_t record_bytes, const Field& field) {
+  struct {
+    std::string_view text;
+    NameId id = kNoName;
+  } recent[64];
+  for (const RecordRun& run : block_) {
+    for (uint32_t row = 0; row < run.count; ++row) {
+      const auto text =
+          inline_text_at(run.first + row * record_bytes + field.offset, field.text_bytes);
+      if (!text) {
+        text_ids_.push_back(kNull);
+        continue;
+      }
+      auto& known = recent[std::hash<std::string_view>()(*text) % std::size(recent)];
+      if (known.id == kNoName || known.text != *text) {
+        known = {*text, kFirstTextId | declared_texts_++};
+        put(Section::Name);
+        put(known.id);
+        put_text(*text);
+      }
+      text_ids_.push_back(known.id);
+    }
+  }
+}
+
 void FrameEncoder::put_block(size_t table) {
   const TableLayout& layout = layout_of(table);
   rows_ = 0;
   for (const RecordRun& run : block_) rows_ += run.count;
   find_varying_bits(layout.record_bytes);
+  text_ids_.clear();
   for (const Field& field : layout.fields) {
+    if (field.type == FieldType::Text) declare_texts(layout.record_bytes, field);
     if (field.type != FieldType::Name) continue;
     gather(layout.record_bytes, field);
     declare_names();
@@ -103,7 +134,12 @@ void FrameEncoder::put_block(size_t table) {
   put(Section::Block);
   put(static_cast<uint8_t>(table));
   put(rows_);
+  const int64_t* text_ids = text_ids_.data();
   for (const Field& field : layout.fields) {
+    if (field.type == FieldType::Text) {
+      pack_column(std::exchange(text_ids, text_ids + rows_), rows_, frame_);
+      continue;
+    }
     gather(layout.record_bytes, field);
     pack_column(column_.data(), column_.size(), frame_);
   }

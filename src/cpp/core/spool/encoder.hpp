@@ -30,6 +30,7 @@ class FrameEncoder {
   void put_text(std::string_view text);
   void declare_table(size_t table);
   void declare_names();
+  void declare_texts(size_t record_bytes, const Field& field);
   void put_block(size_t table);
   void find_varying_bits(size_t record_bytes);
   void gather(size_t record_bytes, const Field& field);
@@ -43,6 +44,9 @@ class FrameEncoder {
   uint32_t rows_ = 0;
   std::vector<std::byte> varying_;
   std::vector<int64_t> column_;
+  std::vector<int64_t> text_ids_;  // A column for each Text field.
+  // Never reset, since start_segment() is also called in the middle of a file.
+  uint32_t declared_texts_ = 0;
   std::vector<bool> declared_names_;
   std::array<bool, kTableCount> declared_tables_ = {};
 };

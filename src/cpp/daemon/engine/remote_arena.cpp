@@ -31,7 +31,7 @@ std::array<Checks, kTableCount> find_checks() {
   std::array<Checks, kTableCount> all;
   for (size_t table = 0; table < kTableCount; ++table) {
     Checks& checks = all[table];
-    for (const auto& [name, type, offset] : layout_of(table).fields) {
+    for (const auto& [name, type, offset, text_bytes] : layout_of(table).fields) {
       if (type == FieldType::Name) checks.names.push_back(offset);
       if (name == "start_ns" || name == "end_ns") checks.times.push_back(offset);
       if (type == FieldType::Real && has_trait(table, kSensorReadings)) {
