@@ -1,0 +1,62 @@
+"""A frame of a stack, and whose code it is: the program's own, a package's or Python's."""
+
+import re
+from dataclasses import dataclass
+from enum import IntEnum
+
+
+@dataclass(frozen=True)
+class Frame:
+    function: str
+    file: str
+    # None if the sampler could not tell.
+    line: int | None
+
+
+class Owner(IntEnum):
+    """Whose code a file is. The higher the value, the more likely that its user can change it."""
+
+    ACO = 0
+    PYTHON = 1
+    # A widely used package. A program that is itself installed as a package ranks above these.
+    LIBRARY = 2
+    PACKAGE = 3
+    PROGRAM = 4
+
+
+_LIBRARIES = frozenset(
+    "PIL aiohttp anyio boto3 botocore cv2 fastapi flask gevent greenlet grpc gunicorn h11 httpcore "
+    "httpx jax jinja2 numpy onnxruntime opentelemetry pandas pyarrow pydantic redis regex requests "
+    "scipy sklearn sqlalchemy starlette tensorflow tokenizers torch transformers triton urllib3 "
+    "uvicorn uvloop werkzeug yaml zmq".split()
+)
+_PACKAGE = re.compile(r"/(?:site|dist)-packages/([^/]+)")
+_ACO = re.compile(r"/(?:src|site-packages|dist-packages)/aco/")
+# The standard library, and the scripts that pip writes to start a package.
+_PYTHON = re.compile(r"^<frozen |/lib(?:64)?/python3\.\d+t?/|/bin/[^/.]+$")
+# Callers of these only started the loop, thread or process, and have no part in what it runs.
+_STARTERS = re.compile(
+    r"/(?:asyncio/(?:events|base_events|runners)|multiprocessing/process|uvloop/__init__)\.py$"
+)
+_SELECTS = re.compile(r"/python3\.\d+t?/selectors\.py$")
+
+
+def owner_of(file: str) -> Owner:
+    if _ACO.search(file):
+        return Owner.ACO
+    if packages := _PACKAGE.findall(file):
+        return Owner.LIBRARY if packages[-1] in _LIBRARIES else Owner.PACKAGE
+    return Owner.PYTHON if _PYTHON.search(file) else Owner.PROGRAM
+
+
+def starts_other_code(file: str) -> bool:
+    """Whether the file is one that runs an event loop's callbacks or a new process's target."""
+    return bool(_STARTERS.search(file))
+
+
+def is_loop_at_rest(file: str) -> bool:
+    """Whether an event loop whose innermost frame is in this file runs no task.
+
+    asyncio's own loop waits in `selectors`. A native one, such as uvloop, shows only its caller.
+    """
+    return bool(_SELECTS.search(file) or _STARTERS.search(file))

@@ -1,0 +1,140 @@
+"""Reads a session's samples of stacks, and chooses among them."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from aco.analyze.code.profile import Profile, State
+from aco.analyze.code.stacks import Stacks, rows_of
+from aco.arrays.columns import in_phase
+from aco.arrays.integers import NULL, integers
+from aco.arrays.intervals import Bounds, Intervals, LaneIntervals
+from aco.store.bundle import Bundle
+
+_COLUMNS = ["start_ns", "end_ns", "pid", "stack_id", "state", "role", "holds_gil"]
+
+
+class Role(IntEnum):
+    """The `role` of a sample."""
+
+    STEP = 0
+    LOOP = 1
+    GIL = 2
+    OTHER = 3
+
+
+@dataclass(frozen=True)
+class SampleRows(Bounds):
+    """Samples, or a rolling session's sums of them. Index it with a mask to choose some."""
+
+    starts: np.ndarray
+    ends: np.ndarray
+    # The time that each stands for.
+    times_ns: np.ndarray
+    # The index of its stack in `Stacks`.
+    stacks: np.ndarray
+    states: np.ndarray
+    roles: np.ndarray
+    holds_gil: np.ndarray
+    pids: np.ndarray
+    # These two are NULL for a sum.
+    tids: np.ndarray
+    step_ids: np.ndarray
+
+
+@dataclass(frozen=True)
+class Samples:
+    stacks: Stacks
+    rows: SampleRows
+    # A rolling session sums all its samples, and has `rows` only for its slow and open steps.
+    sums: SampleRows
+    sum_names: pa.ChunkedArray
+
+    def __bool__(self) -> bool:
+        return bool(len(self.rows) or len(self.sums))
+
+    def profile(self, rows: SampleRows) -> Profile:
+        return Profile.of(self.stacks, rows.stacks, rows.states, rows.times_ns)
+
+    def counted(self) -> SampleRows:
+        """What the session's top functions are made of.
+
+        That is the threads' time in steps. A process without steps has no way to tell its idle
+        threads from its waits, so only its running threads count, unless nothing ever ran.
+        """
+        rows = self.sums if len(self.sums) else self.rows
+        in_step = rows.roles == Role.STEP
+        is_stepless = (rows.roles == Role.OTHER) & ~np.isin(rows.pids, pc.unique(rows.pids[in_step]))
+        kept = in_step & (rows.states != State.AWAITING)
+        kept |= is_stepless & (rows.states == State.RUNNING)
+        return rows[kept if kept.any() else is_stepless]
+
+    def awaited(self) -> SampleRows:
+        """The time for which asyncio steps were suspended, with what they awaited."""
+        rows = self.sums if len(self.sums) else self.rows
+        return rows[(rows.roles == Role.STEP) & (rows.states == State.AWAITING)]
+
+    def of_steps(self, step_ids: np.ndarray) -> SampleRows:
+        """What these steps ran, waited in and awaited."""
+        is_chosen = rows_of(step_ids, self.rows.step_ids) >= 0
+        return self.rows[is_chosen & (self.rows.roles == Role.STEP)]
+
+    def sums_of(self, name: str | None) -> SampleRows:
+        """A rolling session's sums for all the steps of one name."""
+        is_named = np.asarray(pc.equal(self.sum_names, name or "").fill_null(False))
+        return self.sums[is_named & (self.sums.roles == Role.STEP)]
+
+    def during(self, pid: int, tid: int | None, when: Intervals) -> Profile:
+        """The code that a thread ran or waited in during these intervals.
+
+        Without `tid`, it is the code of all the process's threads that worked for a step.
+        """
+        rows = self.rows
+        is_own = rows.roles == Role.STEP if tid is None else rows.tids == tid
+        rows = rows[is_own & (rows.pids == pid) & (rows.states != State.AWAITING)]
+        # A thread that holds up several steps can have a row for each.
+        flat = LaneIntervals.flattened(
+            np.unique(rows.tids, return_inverse=True)[1], rows.starts, rows.ends
+        )
+        times_ns = when.covered(flat.starts, flat.ends)
+        return Profile.of(self.stacks, rows.stacks[flat.rows], rows.states[flat.rows], times_ns)
+
+
+def read_samples(bundle: Bundle) -> Samples:
+    """The result is false if the session has none. Under `aco run`, only timed steps count."""
+    stacks = Stacks(bundle.table("stacks", ["stack_id", "functions", "files", "lines"]))
+    rows = in_phase(bundle.table("stack_samples", [*_COLUMNS, "tid", "step_id", "phase"]), "timed")
+    sums = bundle.table("stack_rollups", [*_COLUMNS, "step_name", "total_ns"])
+    (own, _), (summed, kept) = _as_arrays(rows, stacks), _as_arrays(sums, stacks)
+    return Samples(stacks, own, summed, sums["step_name"].filter(kept))
+
+
+def _as_arrays(table: pa.Table, stacks: Stacks) -> tuple[SampleRows, np.ndarray]:
+    """The rows whose stack, state and role are known, and which rows those are."""
+    starts, ends = integers(table, "start_ns"), integers(table, "end_ns")
+    is_sum = "total_ns" in table.column_names
+    rows = SampleRows(
+        starts=starts,
+        ends=ends,
+        times_ns=integers(table, "total_ns") if is_sum else ends - starts,
+        stacks=stacks.find(integers(table, "stack_id")),
+        states=_codes(table, "state", State),
+        roles=_codes(table, "role", Role),
+        holds_gil=np.asarray(table["holds_gil"].fill_null(False), bool),
+        pids=integers(table, "pid"),
+        tids=integers(table, "tid"),
+        step_ids=integers(table, "step_id"),
+    )
+    kept = (rows.stacks >= 0) & (rows.states >= 0) & (rows.roles >= 0)
+    kept &= (starts != NULL) & (ends != NULL) & (rows.times_ns >= 0)
+    return rows if kept.all() else rows[kept], kept
+
+
+def _codes(table: pa.Table, column: str, kinds: type[IntEnum]) -> np.ndarray:
+    """The member of `kinds` that each row names, or -1."""
+    values = table[column].combine_chunks()
+    places = pc.index_in(values.dictionary, pa.array([kind.name.lower() for kind in kinds]))
+    return np.asarray(places.take(values.indices).fill_null(-1)).astype(np.int64)
