@@ -1,6 +1,7 @@
 """Reads a session's samples of stacks, and chooses among them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -67,7 +68,9 @@ class Samples:
         """
         rows = self.sums if len(self.sums) else self.rows
         in_step = rows.roles == Role.STEP
-        is_stepless = (rows.roles == Role.OTHER) & ~np.isin(rows.pids, pc.unique(rows.pids[in_step]))
+        is_stepless = (rows.roles == Role.OTHER) & ~np.isin(
+            rows.pids, pc.unique(rows.pids[in_step])
+        )
         kept = in_step & (rows.states != State.AWAITING)
         kept |= is_stepless & (rows.states == State.RUNNING)
         return rows[kept if kept.any() else is_stepless]
@@ -87,20 +90,17 @@ class Samples:
         is_named = np.asarray(pc.equal(self.sum_names, name or "").fill_null(False))
         return self.sums[is_named & (self.sums.roles == Role.STEP)]
 
-    def during(self, pid: int, tid: int | None, when: Intervals) -> Profile:
-        """The code that a thread ran or waited in during these intervals.
-
-        Without `tid`, it is the code of all the process's threads that worked for a step.
-        """
-        rows = self.rows
-        is_own = rows.roles == Role.STEP if tid is None else rows.tids == tid
-        rows = rows[is_own & (rows.pids == pid) & (rows.states != State.AWAITING)]
-        # A thread that holds up several steps can have a row for each.
-        flat = LaneIntervals.flattened(
-            np.unique(rows.tids, return_inverse=True)[1], rows.starts, rows.ends
-        )
-        times_ns = when.covered(flat.starts, flat.ends)
-        return Profile.of(self.stacks, rows.stacks[flat.rows], rows.states[flat.rows], times_ns)
+    def during(self, when: Mapping[tuple[int, int], Intervals]) -> Profile:
+        """The code that threads ran or waited in, given the intervals for each pid and tid."""
+        found = self.profile(self.rows[np.arange(0)])
+        for (pid, tid), intervals in when.items():
+            rows = self.rows
+            rows = rows[(rows.tids == tid) & (rows.pids == pid) & (rows.states != State.AWAITING)]
+            # A thread that holds up several steps can have a row for each.
+            flat = LaneIntervals.flattened(np.zeros(len(rows), np.int64), rows.starts, rows.ends)
+            times_ns = intervals.covered(flat.starts, flat.ends)
+            found += self.profile(replace(rows[flat.rows], times_ns=times_ns))
+        return found
 
 
 def read_samples(bundle: Bundle) -> Samples:
