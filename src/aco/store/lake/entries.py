@@ -8,7 +8,7 @@ import pyarrow as pa
 from aco.arrays.histogram import Histogram, summed
 
 # Raise it when a field or its meaning changes.
-ENTRY_VERSION = 2
+ENTRY_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -126,6 +126,12 @@ class Entry:
     tables: list[str]
     # None unless the daemon made it.
     recorded: Recorded | None
+    # When an incident happened, which is near the end of its session, and why.
+    incident_wall_ns: int | None = None
+    incident_cause: str | None = None
+    incident_explanation: str | None = None
+    # It is a process's own session, and has no steps because the daemon took them.
+    handed_over: bool = False
 
 
 def _arrow_type(kind: Any) -> pa.DataType:
