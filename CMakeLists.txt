@@ -94,13 +94,16 @@ add_custom_command(
   DEPENDS ${bpf_sources} VERBATIM)
 file(GLOB probe_sources CONFIGURE_DEPENDS src/cpp/collectors/probes/*.cpp)
 add_library(aco_probes STATIC ${probe_sources})
-set_source_files_properties(src/cpp/collectors/probes/object.cpp PROPERTIES
-  OBJECT_DEPENDS ${bpf_object} COMPILE_DEFINITIONS ACO_BPF_OBJECT="${bpf_object}")
 target_include_directories(aco_probes PUBLIC bpf)
 target_link_libraries(aco_probes PUBLIC aco_core)
-add_executable(aco-seccomp-trial src/cpp/collectors/probes/trial/main.cpp)
-target_link_options(aco-seccomp-trial PRIVATE LINKER:--as-needed)
-install(TARGETS aco-seccomp-trial DESTINATION aco)
+file(GLOB probe_program_sources CONFIGURE_DEPENDS src/cpp/collectors/probes/program/*.cpp)
+add_executable(aco-probes ${probe_program_sources})
+set_source_files_properties(src/cpp/collectors/probes/program/object.cpp PROPERTIES
+  OBJECT_DEPENDS ${bpf_object} COMPILE_DEFINITIONS ACO_BPF_OBJECT="${bpf_object}")
+target_include_directories(aco-probes PRIVATE bpf)
+target_link_libraries(aco-probes PRIVATE aco_core)
+target_link_options(aco-probes PRIVATE LINKER:--as-needed)
+install(TARGETS aco-probes DESTINATION aco)
 
 find_package(pybind11 CONFIG REQUIRED)
 file(GLOB binding_sources CONFIGURE_DEPENDS src/cpp/python/*.cpp)

@@ -90,6 +90,14 @@ INLINE int descends_from(struct task_struct* task, int pid) {
   return 0;
 }
 
+// aco-probes, this one or another, descends from a process that adopts orphans.
+INLINE int is_probes_program(struct task_struct* task) {
+  u64 name[2] = {}, own[2] = {};
+  read_kernel_text(name, sizeof name, task->comm);
+  read_kernel_text(own, sizeof own, current_task()->comm);
+  return name[0] == own[0] && name[1] == own[1];
+}
+
 // Runs in the loader's thread, once for each task in its pid namespace. Without a process to look
 // for, it starts the traced threads afresh.
 SECTION("iter/task") int aco_adopt(struct task_iteration* iteration) {
@@ -105,7 +113,7 @@ SECTION("iter/task") int aco_adopt(struct task_iteration* iteration) {
   if (task->flags & kTaskFlagExiting) return 0;
   const int is_traced = find_thread(task) != 0;
   if (*pid == 0 ? !is_traced : is_traced || !descends_from(task, *pid)) return 0;
-  if (is_own_thread(task, task->comm)) return 0;
+  if (is_own_thread(task, task->comm) || is_probes_program(task)) return 0;
   const u32 run = run_state(task);
   add_thread(task, task->on_cpu ? kRunning : run == 0 ? kPreempted : sleep_state(task, run), 0);
   return 0;

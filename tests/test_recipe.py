@@ -66,7 +66,7 @@ def source(tmp_path):
 
 def install(source, native_folder):
     """An interpreter that has the copy in place of aco, with those native files."""
-    for file in [*native_folder.glob("_*.so"), native_folder / "aco-seccomp-trial"]:
+    for file in [*native_folder.glob("_*.so"), native_folder / "aco-probes"]:
         shutil.copy(file, source / "src/aco")
     venv.create(source / ".venv", symlinks=True)
     [packages] = source.glob(".venv/lib/*/site-packages")
@@ -163,7 +163,7 @@ def test_the_whole_recipe_records_a_table_with_and_without_the_daemon(source, mo
     ]
     # Without optimisation, which would take several times as long.
     run([cmake, "-GNinja", "-S", source, "-B", build, "-DACO_WERROR=ON", *options])
-    targets = ["_native", "_engine", "aco-seccomp-trial"]
+    targets = ["_native", "_engine", "aco-probes"]
     run([cmake, "--build", build, "--target", *targets], timeout=1200)
     python = install(source, build)
     run(

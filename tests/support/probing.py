@@ -9,6 +9,8 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
+
 from aco.collect.probes import try_probes
 from support.programs import need, rows, wait_for
 
@@ -106,17 +108,24 @@ def os_collector(session):
     return session.summary().completeness.collectors["os"]
 
 
-def kernel_objects(kind, pid="self"):
-    """The ids of the BPF objects of that kind ("prog", "link" or "map") that a process holds."""
+def probe_programs(pid):
+    """The aco-probes processes that serve a process."""
+    return [
+        process
+        for process in psutil.process_iter(["name", "cmdline"])
+        if process.info["name"] == "aco-probes"
+        and (process.info["cmdline"] or [])[2:] == [str(pid)]
+    ]
+
+
+def kernel_objects(kind, pid=None):
+    """The ids of the BPF objects of that kind ("prog", "link" or "map") held for a process."""
     found = set()
-    for task in Path(f"/proc/{pid}/task").iterdir():
-        with suppress(OSError):
-            for path in (task / "fdinfo").iterdir():
-                with suppress(OSError):
-                    lines = path.read_text().splitlines()
-                    found |= {
-                        int(line.split()[1]) for line in lines if line.startswith(f"{kind}_id")
-                    }
+    for program in probe_programs(pid or os.getpid()):
+        for path in Path(f"/proc/{program.pid}/fdinfo").glob("*"):
+            with suppress(OSError):
+                lines = path.read_text().splitlines()
+                found |= {int(line.split()[1]) for line in lines if line.startswith(f"{kind}_id")}
     return found
 
 
@@ -131,6 +140,7 @@ def bpftool(*arguments):
 
 
 def traced_thread_count(pid):
-    maps = [item for item in bpftool("map", "show") if item.get("id") in kernel_objects("map", pid)]
+    own = kernel_objects("map", pid)
+    maps = [item for item in bpftool("map", "show") if item.get("id") in own]
     [threads] = [item["id"] for item in maps if item.get("name") == "threads"]
     return len(bpftool("map", "dump", "id", threads))

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from support.probing import HELPERS, need_probes, os_collector
+from support.probing import HELPERS, matching, need_probes, os_collector
 from support.programs import only_session, run, with_tmpfs, write_program
 
 # It goes on until the probes have loaded or failed, and fails if it sees a child of aco's.
@@ -71,18 +71,29 @@ def test_a_filter_that_allows_the_probes_as_docker_s_does_gets_them(filtered, pr
     assert collector.state == "on"
 
 
-@pytest.mark.parametrize("goes_on_s", [0, 0.4], ids=["as_it_ends", "while_it_runs"])
-def test_the_probes_stop_when_the_program_adds_a_filter(filtered, goes_on_s):
+@pytest.mark.parametrize("after_s", [0, 0.01, 0.05, 0.5])
+def test_a_filter_that_the_program_adds_at_any_moment_does_not_kill_it(filtered, after_s):
     source = f"""
     import ctypes
     with aco.trace():
-        wait_for_probes()
+        time.sleep({after_s})
         ctypes.CDLL(None).install_filter()
-        time.sleep({goes_on_s})
+        time.sleep(0.4)
     """
-    # With rounds far apart, since the filter could also come in the middle of one.
-    variables = {"at_start": False, "KILL_FOR": "bpf", "ACO_SAMPLE_HZ": 2}
-    assert "added a seccomp filter" in filtered(source, **variables)[0].reason
+    # The filter comes while the probes load, or while they are read without a pause.
+    variables = {"at_start": False, "KILL_FOR": "bpf perf_event_open", "ACO_SAMPLE_HZ": 1000}
+    assert filtered(source, **variables)[1] == ""
+
+
+def test_probes_that_are_running_outlast_a_filter(filtered):
+    source = """
+    import ctypes
+    with aco.record(), aco.trace():
+        ctypes.CDLL(None).install_filter()
+        touch(1000)
+    """
+    assert filtered(source, at_start=False, KILL_FOR="bpf")[0].state == "on"
+    assert len(matching(only_session(), "os_events", name="minor_fault")) >= 1000
 
 
 def test_rings_grow_without_madvise_and_a_full_tmpfs_raises_no_bus_error(library):

@@ -1,186 +1,137 @@
 #include "collectors/probes/probes.hpp"
 
-#include <algorithm>
-#include <cerrno>
-#include <set>
+#include <poll.h>
+#include <signal.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
-#include "base/clock.hpp"
-#include "base/null.hpp"
-#include "collectors/probes/cpu_holder.hpp"
-#include "collectors/system/proc_file.hpp"
+#include <atomic>
+#include <cstring>
+#include <stdexcept>
+
+#include "collectors/probes/confinement.hpp"
+#include "collectors/probes/launch.hpp"
 
 namespace aco {
 namespace {
 
-constexpr int kFirstKey = 0;
+constexpr int kLoadPatienceS = 120, kPatienceS = 10;
 
-bpf::u64 boot_clock_offset_ns() {
-  // "boottime <seconds> <nanoseconds>"
-  const std::string offsets = read_file("/proc/self/timens_offsets").value_or("");
-  const size_t line = offsets.find("boottime");
-  if (line == offsets.npos) return 0;
-  const std::string_view text = std::string_view(offsets).substr(line);
-  return static_cast<bpf::u64>(number_at(text, 1) * kSecond + number_at(text, 2));
+// A thread's filters can only grow, so their number tells whether a trial still holds.
+std::atomic<int64_t> filters_tried = 0;
+
+bool is_privileged(uint64_t capabilities) {
+  const auto has = [&](int number) { return capabilities >> number & 1; };
+  return has(kCapSysAdmin) || (has(kCapBpf) && has(kCapPerfmon));
 }
 
-template <typename Key>
-std::vector<Key> keys_of(int map) {
-  // A key that is removed meanwhile makes the walk start again, so it is bounded.
-  constexpr size_t kMost = 1 << 16;
-  std::vector<Key> keys;
-  for (Key key; keys.size() < kMost; keys.push_back(key)) {
-    const Key* previous = keys.empty() ? nullptr : &keys.back();
-    if (call_bpf(kMapNextKey, {word(map), word(previous), word(&key)}) != 0) break;
+bool needs_trial(const Confinement& own) {
+  return own.filters != 0 && own.filters != filters_tried;
+}
+
+// A second at a time, so that a pause of the whole container counts as one second.
+bool wait_for_packet(const Fd& socket, int patience_s) {
+  pollfd wanted = {socket.get(), POLLIN, 0};
+  while (patience_s-- > 0) {
+    if (::poll(&wanted, 1, 1000) > 0) return true;
   }
-  return keys;
-}
-
-template <typename Record>
-const Record& as(std::string_view record) noexcept {
-  return *reinterpret_cast<const Record*>(record.data());
+  return false;
 }
 
 }  // namespace
 
-Probes::Probes(ProbeLevel level)
-    : programs_(level),
-      ring_(programs_.map("events"), programs_.ring_bytes()),
-      adopt_(programs_.link_iterator("aco_adopt")),
-      read_(programs_.link_iterator("aco_read")),
-      clock_offset_ns_(boot_clock_offset_ns()) {}
-
-void Probes::follow(int pid) {
-  programs_.attach(Probe::Lineage);
-  adopt(pid);
-}
-
-void Probes::measure() {
-  if (programs_.attached(Probe::Scheduler)) return;
-  for (size_t probe = 0; probe < kProbeCount; ++probe) programs_.attach(static_cast<Probe>(probe));
-  // What was noted of each thread's state is out of date.
-  adopt(0);
-}
-
-void Probes::stop() {
-  programs_.detach_all();
-  const int threads = programs_.map("threads");
-  for (const uint64_t task : keys_of<uint64_t>(threads))
-    call_bpf(kMapDelete, {word(threads), word(&task)});
-  ring_.consume_until(ring_.peek(ring_.produced(), [](std::string_view) {}));
-}
-
-void Probes::adopt(int pid) {
-  if (call_bpf(kMapUpdate, {word(programs_.map("wanted")), word(&kFirstKey), word(&pid)}) != 0) {
-    throw_errno("cannot write to", "the probes");
+std::string evident_probes_obstacle(bool asked_for) {
+  const std::optional<Confinement> own = Confinement::of_this_thread();
+  if (!own) return "the probes need /proc/thread-self/status, to learn what this process may do";
+  if (!is_privileged(own->capabilities)) return "the probes need CAP_BPF and CAP_PERFMON, or root";
+  if (access("/sys/kernel/btf/vmlinux", R_OK) != 0) {
+    return "the probes need the kernel's BTF, and there is no /sys/kernel/btf/vmlinux";
   }
-  iterate(adopt_);
-}
-
-void Probes::read_threads() {
-  // A walk for each process pays while they are few beside the host's tasks.
-  constexpr size_t kMostWalks = 64;
-  const int processes = programs_.map("processes");
-  const std::vector<int> pids = keys_of<int>(processes);
-  const auto walk = [&](int pid) {
-    const Fd link = programs_.link_iterator("aco_read", pid);
-    if (link) iterate(link);
-    return bool(link);
-  };
-  if (pids.size() > kMostWalks || status().unlisted ||
-      !std::all_of(pids.begin(), pids.end(), walk)) {
-    readings_.clear();
-    iterate(read_);
+  if (needs_trial(*own) && !asked_for && !was_started_under(*own)) {
+    return "this process has a seccomp filter, which may kill it for starting the probes' program; "
+           "with ACO_PROBES=true, aco starts that anyway";
   }
-  std::set<int> ended(pids.begin(), pids.end());
-  for (const bpf::reading& reading : readings_) ended.erase(reading.pid);
-  for (const int pid : ended) call_bpf(kMapDelete, {word(processes), word(&pid)});
+  return "";
 }
 
-// An exit removes its thread from the map. This is for those whose exit the kernel did not report.
-void Probes::read_and_sweep_threads() {
-  const int64_t now = boot_ns();
-  if (now < sweep_ns_) return read_threads();
-  sweep_ns_ = now + kSecond;
-  const int threads = programs_.map("threads");
-  const std::vector<uint64_t> tasks = keys_of<uint64_t>(threads);
-  read_threads();
-  std::set<uint64_t> unseen(tasks.begin(), tasks.end());
-  for (const bpf::reading& reading : readings_) unseen.erase(reading.task);
-  for (const uint64_t task : unseen) {
-    bpf::u64 entry[bpf::kMostThreadBytes / 8];
-    if (call_bpf(kMapLookup, {word(threads), word(&task), word(entry)}) != 0) continue;
-    // A thread that was born meanwhile may have the same address.
-    if (static_cast<int64_t>(entry[0] + clock_offset_ns_) >= now) continue;
-    if (call_bpf(kMapDelete, {word(threads), word(&task)}) == 0) ++swept_;
+std::string probes_obstacle(bool asked_for) {
+  if (std::string obstacle = evident_probes_obstacle(asked_for); !obstacle.empty()) return obstacle;
+  const std::optional<Confinement> own = Confinement::of_this_thread();
+  if (!own || needs_trial(*own)) {
+    if (std::string obstacle = launch_probes_program({}, Fd()); !obstacle.empty()) return obstacle;
+    if (own) filters_tried = own->filters;
   }
+  return "";
 }
 
-void Probes::iterate(const Fd& link) {
-  const Fd iterator = Fd::adopt(call_bpf(kCreateIterator, {word(link.get())}));
-  if (!iterator) throw_errno("cannot read", "the probes");
-  constexpr size_t kAtOnce = 64, kEach = sizeof(bpf::reading);
-  const int64_t deadline = boot_ns() + kSecond;
-  size_t size = readings_.size() * kEach;
-  for (;;) {
-    readings_.resize(size / kEach + kAtOnce);
-    const ssize_t count = read(iterator.get(), reinterpret_cast<char*>(readings_.data()) + size,
-                               readings_.size() * kEach - size);
-    if (count == 0) break;
-    if (count > 0) {
-      size += static_cast<size_t>(count);
-    } else if ((errno != EAGAIN && errno != EINTR) || boot_ns() > deadline) {
-      throw_errno("cannot read", "the probes");
+Probes::Probes(ProbeLevel level) : packet_(probe_wire::kRecordsInPacket) {
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
+    throw_errno("cannot make a socket for", "the probes");
+  }
+  socket_ = Fd::adopt(ends[0]);
+  const std::string problem = launch_probes_program(
+      {level == ProbeLevel::Totals ? "totals" : "events", std::to_string(getpid())},
+      Fd::adopt(ends[1]));
+  if (!problem.empty()) throw std::runtime_error(problem);
+  int pid = 0;
+  if (wait_for_packet(socket_, kLoadPatienceS) && read(socket_.get(), &pid, sizeof pid) > 0) {
+    siginfo_t state;
+    if (waitid(P_PID, static_cast<id_t>(pid), &state, WEXITED | WNOHANG | WNOWAIT) == 0) {
+      adopted_.pid = pid;
     }
   }
-  readings_.resize(size / kEach);
+  receive(kLoadPatienceS, {});
 }
 
-bpf::reading Probes::on_session_clock(bpf::reading reading) const noexcept {
-  for (bpf::u64* time :
-       {&reading.known_ns, &reading.now_ns, &reading.since_ns, &reading.woken_ns}) {
-    if (*time) *time += clock_offset_ns_;
+Probes::Adopted::~Adopted() {
+  // The host may have reaped it already, and then the pid is no longer its own.
+  if (pid && waitpid(pid, nullptr, WNOHANG) == 0) {
+    kill(pid, SIGKILL);
+    waitpid(pid, nullptr, 0);
   }
-  return reading;
 }
 
 double Probes::poll(bool with_readings, const Visitor& visitor) {
-  readings_.clear();
-  if (with_readings) read_and_sweep_threads();
-  // One of aco's threads is known by its name, which it gets only after its first events.
-  std::vector<int> own;
-  const uint64_t end = ring_.peek(ring_.produced(), [&](std::string_view record) {
-    if (as<bpf::event>(record).kind == bpf::kOwnThread) own.push_back(as<bpf::event>(record).tid);
-  });
-  const auto is_own = [&](int tid) { return std::find(own.begin(), own.end(), tid) != own.end(); };
-
-  for (const bpf::reading& reading : readings_) {
-    if (!is_own(reading.tid)) visitor.reading(on_session_clock(reading));
-  }
-  ring_.peek(end, [&](std::string_view record) {
-    ProbeEvent event = {as<bpf::event>(record), kNull};
-    if (event.kind == bpf::kExit) return visitor.exit(on_session_clock(as<bpf::reading>(record)));
-    if (is_own(event.tid)) return;
-    if (record.size() == sizeof(bpf::contended_event)) {
-      const CpuHolder holder = find_cpu_holder(as<bpf::contended_event>(record));
-      event.other = holder.task;
-      event.other_ns = holder.held_ns;
-    } else if (event.kind <= bpf::kWoken && event.other.pid != bpf::kNobody) {
-      event.other_ns = static_cast<int64_t>(event.end_ns - event.start_ns);
-    }
-    event.start_ns += clock_offset_ns_;
-    event.end_ns += clock_offset_ns_;
-    visitor.event(event);
-  });
-  return ring_.consume_until(end);
+  ask({with_readings ? Request::PollWithReadings : Request::Poll, 0}, visitor);
+  return reply_.ring_share;
 }
 
-bpf::status Probes::status() const {
-  bpf::status status;
-  if (call_bpf(kMapLookup, {word(programs_.map(".bss")), word(&kFirstKey), word(&status)}) != 0) {
-    throw_errno("cannot read", "the probes");
+const bpf::status& Probes::read_status() {
+  ask({Request::Status, 0});
+  return status();
+}
+
+void Probes::ask(Request request, const Visitor& visitor) {
+  // aco's threads block SIGPIPE.
+  if (write(socket_.get(), &request, sizeof request) < 0) {
+    throw std::runtime_error("aco-probes has ended");
   }
-  status.exits_lost += swept_;
-  return status;
+  receive(kPatienceS, visitor);
+}
+
+void Probes::receive(int patience_s, const Visitor& visitor) {
+  using probe_wire::Kind;
+  using probe_wire::Record;
+  for (;;) {
+    if (!wait_for_packet(socket_, patience_s)) {
+      throw std::runtime_error("aco-probes does not answer");
+    }
+    const ssize_t size = read(socket_.get(), packet_.data(), packet_.size() * sizeof(Record));
+    if (size <= 0) throw std::runtime_error("aco-probes has ended");
+    if (packet_[0].kind == Kind::Reply) break;
+    for (size_t index = 0; index < static_cast<size_t>(size) / sizeof(Record); ++index) {
+      const Record& record = packet_[index];
+      if (record.kind == Kind::Event) {
+        visitor.event(record.event);
+      } else {
+        (record.kind == Kind::Exit ? visitor.exit : visitor.reading)(record.reading);
+      }
+    }
+  }
+  std::memcpy(static_cast<void*>(&reply_), packet_.data(), sizeof reply_);
+  if (reply_.has_failed) throw std::runtime_error(reply_.text);
 }
 
 }  // namespace aco

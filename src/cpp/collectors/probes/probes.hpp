@@ -1,19 +1,25 @@
 #pragma once
 
 #include <functional>
+#include <string>
 #include <vector>
 
-#include "collectors/probes/event_ring.hpp"
-#include "collectors/probes/programs.hpp"
+#include "base/file.hpp"
+#include "collectors/probes/protocol.hpp"
 
 namespace aco {
 
-// A row of os_events, before its names are interned.
-struct ProbeEvent : bpf::event {
-  int64_t other_ns;  // Of a wait for a CPU, how long the other task's process had it. Or kNull.
-};
+// Why this process cannot have probes, as far as that shows at a glance. Under a seccomp filter,
+// unless they were `asked_for`, it must be known to be safe to start a process.
+std::string evident_probes_obstacle(bool asked_for);
+// The same, after a trial of the filter.
+std::string probes_obstacle(bool asked_for = true);
 
 // One set of probes over any number of processes. It knows nothing of sessions. Not thread-safe.
+//
+// A program of their own, aco-probes, loads and reads them. So this process never calls bpf(), and
+// a seccomp filter that it adds at any moment cannot kill it for that. The program ends with this
+// object's descriptor.
 class Probes {
  public:
   struct Visitor {
@@ -22,38 +28,44 @@ class Probes {
     std::function<void(const bpf::reading&)> exit;
   };
 
-  // Throws, as do the methods, with a reason for the user.
+  // Needs an empty probes_obstacle(). Throws, as do the methods, with a reason for the user.
   explicit Probes(ProbeLevel level);
 
   // Traces this process and its descendants, present and future.
-  void follow(int pid);
+  void follow(int pid) { ask({Request::Follow, pid}); }
   // Until this is called the probes only keep track of who descends from whom.
-  void measure();
+  void measure() {
+    if (!attached(Probe::Scheduler)) ask({Request::Measure, 0});
+  }
   // Detaches the probes and forgets every process.
-  void stop();
+  void stop() { ask({Request::Stop, 0}); }
 
   // Shows a reading of each thread, if asked to, then all that happened since the last call.
   // Returns the share of the ring that this had taken.
   double poll(bool with_readings, const Visitor& visitor);
-  bpf::status status() const;
-  const Programs& programs() const noexcept { return programs_; }
+  const bpf::status& read_status();
+
+  // These are as of the last call to one of the above.
+  const bpf::status& status() const noexcept { return reply_.status; }
+  bool attached(Probe probe) const noexcept { return reply_.attached[static_cast<size_t>(probe)]; }
+  // Those that this architecture has and the kernel refused, in words. Empty if there are none.
+  std::string refusals() const { return reply_.text; }
+  int64_t program_cpu_ns() const noexcept { return reply_.cpu_ns; }
 
  private:
-  void adopt(int pid);
-  void read_threads();
-  void read_and_sweep_threads();
-  // Appends to the readings.
-  void iterate(const Fd& link);
-  bpf::reading on_session_clock(bpf::reading reading) const noexcept;
+  using Request = probe_wire::Request;
 
-  Programs programs_;
-  EventRing ring_;
-  Fd adopt_, read_;
-  // The kernel's clock ignores a time namespace.
-  const bpf::u64 clock_offset_ns_;
-  std::vector<bpf::reading> readings_;
-  int64_t sweep_ns_ = 0;
-  bpf::u64 swept_ = 0;
+  void ask(Request request, const Visitor& visitor = {});
+  void receive(int patience_s, const Visitor& visitor);
+
+  // A process that adopts orphans, such as a container's first, becomes the program's parent.
+  struct Adopted {
+    ~Adopted();
+    int pid = 0;
+  } adopted_;
+  Fd socket_;
+  std::vector<probe_wire::Record> packet_;
+  probe_wire::Reply reply_;
 };
 
 }  // namespace aco

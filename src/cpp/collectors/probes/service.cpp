@@ -9,7 +9,6 @@
 
 #include "base/clock.hpp"
 #include "base/thread.hpp"
-#include "collectors/probes/confinement.hpp"
 
 namespace aco {
 namespace {
@@ -37,7 +36,7 @@ void leave_the_host_s_descriptors() {
   if (syscall(kCloseRange, 0, ~0u, kUnshareFirst) != 0) {
     throw_errno("the probes need", "close_range(), from Linux 5.9");
   }
-  // Libraries write to these, and libbpf takes 0 for no descriptor.
+  // Libraries write to these.
   for (int standard = 0; standard < 3; ++standard) Fd::open("/dev/null", O_RDWR).release();
 }
 
@@ -108,13 +107,11 @@ ProbeService::Status ProbeService::settle(int64_t timeout_ns, bool flush) {
 
 void ProbeService::run() noexcept {
   try {
-    filters_ = Confinement::of_this_thread().value_or(Confinement{}).filters;
     if (const std::string obstacle = probes_obstacle(asked_for_); !obstacle.empty()) {
       throw std::runtime_error(obstacle);
     }
     leave_the_host_s_descriptors();
     Probes probes(level_);
-    check_filters();
     // Now, to learn what the kernel refuses and to have the first session begin at once.
     followed_ = {getpid()};
     probes.follow(getpid());
@@ -129,17 +126,9 @@ void ProbeService::run() noexcept {
   }
 }
 
-// A program may put all its threads under a filter once it has started up.
-void ProbeService::check_filters() const {
-  const std::optional<Confinement> now = Confinement::of_this_thread();
-  if (now && now->filters != filters_) {
-    throw std::runtime_error("the program added a seccomp filter, which may kill it for bpf()");
-  }
-}
-
 void ProbeService::serve(Probes& probes) {
   std::unique_lock lock(mutex_);
-  status_ = {State::Ready, probes.programs().refusals()};
+  status_ = {State::Ready, probes.refusals()};
   changed_.notify_all();
   std::vector<Entry> entries;
   for (int64_t next = 0;;) {
@@ -152,7 +141,6 @@ void ProbeService::serve(Probes& probes) {
       if (entry.round == Round::Flush) entry.round = Round::Ordinary;
     }
     lock.unlock();
-    check_filters();
     next = run_round(probes, entries);
     lock.lock();
     // Only this thread removes entries, so they are still in their places.
@@ -172,7 +160,7 @@ void ProbeService::attach_as_needed(Probes& probes, const std::vector<Entry>& en
   });
   // A session that begins after a delay pays nothing for each switch until then.
   const bool is_idle = entries.empty() ? !followed_.empty() && now >= used_ns_ + kStayAttached
-                                       : !measures && probes.programs().attached(Probe::Scheduler);
+                                       : !measures && probes.attached(Probe::Scheduler);
   if (is_idle) {
     probes.stop();
     followed_.clear();

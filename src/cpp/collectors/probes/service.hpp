@@ -46,7 +46,6 @@ class ProbeService {
   explicit ProbeService(ProbeLevel level) : level_(level) {}
   uint64_t ask();
   void run() noexcept;
-  void check_filters() const;
   void serve(Probes& probes);
   // Returns when the next round is due.
   int64_t run_round(Probes& probes, const std::vector<Entry>& entries);
@@ -56,7 +55,6 @@ class ProbeService {
   std::atomic<bool> asked_for_ = false;
 
   // The thread's own.
-  int64_t filters_ = 0;
   std::set<int> followed_;
   int64_t busy_until_ns_ = 0, used_ns_ = 0;
 

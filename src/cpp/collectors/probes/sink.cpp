@@ -68,18 +68,17 @@ ProbeSink::ProbeSink(const std::shared_ptr<Arena>& arena, NameTable& names, int6
   }
 }
 
-bool ProbeSink::begin_round(const Probes& probes, int64_t now, Round round) {
-  const Programs& programs = probes.programs();
+bool ProbeSink::begin_round(Probes& probes, int64_t now, Round round) {
   if (!has_begun()) {
-    if (now < due_ns_ || !programs.attached(Probe::Scheduler)) return reads_ = false;
+    if (now < due_ns_ || !probes.attached(Probe::Scheduler)) return reads_ = false;
     start_ns_ = due_ns_ = now;
-    noted_ = probes.status();
-    const auto zero_if = [&](Probe probe) { return programs.attached(probe) ? 0 : kNull; };
+    noted_ = probes.read_status();
+    const auto zero_if = [&](Probe probe) { return probes.attached(probe) ? 0 : kNull; };
     measured_.hard_irq_ns = std::max(zero_if(Probe::DeviceIrqs), zero_if(Probe::TimerIrqs));
     measured_.soft_irq_ns = zero_if(Probe::SoftIrqs);
     measured_.fault_ns = zero_if(Probe::FaultTimes);
     measured_.migrations = zero_if(Probe::Migrations);
-    const std::string refusals = programs.refusals();
+    const std::string refusals = probes.refusals();
     note_state(names_, rings_, "os", refusals.empty() ? "on" : "degraded",
                refusals.empty() ? "" : "from eBPF, but " + refusals);
   }

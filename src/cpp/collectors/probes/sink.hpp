@@ -23,7 +23,7 @@ class ProbeSink {
   // From Reading on, it reads every thread whether or not that is due.
   enum class Round { Ordinary, Reading, Flush, Last };
   // Around each Probes::poll. Returns whether it wants readings.
-  bool begin_round(const Probes& probes, int64_t now, Round round);
+  bool begin_round(Probes& probes, int64_t now, Round round);
   void take_reading(const bpf::reading& reading);
   void take_event(ProbeEvent event);
   void take_exit(const bpf::reading& reading);

@@ -125,7 +125,7 @@ ProcessWatch::Status ProcessWatch::load_probes(bool wanted) {
     probes_->measure();
     probes_->stop();
   }
-  return {true, probes_->programs().refusals()};
+  return {true, probes_->refusals()};
 }
 
 void ProcessWatch::follow_registry() {

@@ -1,4 +1,4 @@
-#include "collectors/probes/cpu_holder.hpp"
+#include "collectors/probes/program/cpu_holder.hpp"
 
 #include <algorithm>
 #include <array>

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <cstdarg>
 #include <cstddef>
 #include <cstdint>
-#include <string>
 
 namespace aco {
 
@@ -12,10 +10,8 @@ struct Libbpf {
   struct Object;
   struct Program;
   struct Map;
-  using Printer = int (*)(int level, const char* format, va_list arguments);
 
 #define ACO_LIBBPF_FUNCTIONS(X)                                             \
-  X(libbpf_set_print, Printer(Printer))                                     \
   X(libbpf_num_possible_cpus, int())                                        \
   X(bpf_object__open_mem, Object*(const void*, size_t, const void*))        \
   X(bpf_object__load, int(Object*))                                         \
@@ -35,12 +31,7 @@ struct Libbpf {
 #undef ACO_DECLARE
 };
 
-// Why this process cannot load probes, as far as that shows at a glance. Under a seccomp filter
-// they need a trial in another process, and unless they were `asked_for`, that must be known to be
-// safe.
-std::string evident_probes_obstacle(bool asked_for);
-// The same, after that trial and after loading libbpf. If it is empty, libbpf() can be used.
-std::string probes_obstacle(bool asked_for = true);
-const Libbpf& libbpf() noexcept;
+// Throws if the library is not installed.
+const Libbpf& libbpf();
 
 }  // namespace aco

@@ -5,32 +5,16 @@
 #include <vector>
 
 #include "base/file.hpp"
-#include "collectors/probes/libbpf.hpp"
-#include "collectors/probes/system_call.hpp"
-#include "records.h"
+#include "collectors/probes/program/libbpf.hpp"
+#include "collectors/probes/program/system_call.hpp"
+#include "collectors/probes/protocol.hpp"
 
 namespace aco {
-
-enum class ProbeLevel { Totals, EveryEvent };
-
-// Programs that are of use only together. The first two are needed; any other may be refused.
-enum class Probe {
-  Lineage,
-  Scheduler,
-  Migrations,
-  DeviceIrqs,
-  TimerIrqs,
-  CallIrqs,
-  SoftIrqs,
-  Faults,
-  FaultTimes
-};
-constexpr size_t kProbeCount = 9;
 
 // The probes in the kernel, and their attachments. All ends with this object or its descriptors.
 class Programs {
  public:
-  // Needs an empty probes_obstacle(). Throws, in words for the user, if a needed probe is refused.
+  // Throws, in words for the user, if a needed probe is refused.
   explicit Programs(ProbeLevel level);
 
   // Throws if the probe is a needed one and is refused.

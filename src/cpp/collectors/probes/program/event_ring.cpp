@@ -1,4 +1,4 @@
-#include "collectors/probes/event_ring.hpp"
+#include "collectors/probes/program/event_ring.hpp"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -10,9 +10,7 @@ namespace {
 
 uint64_t* map_pages(int map, size_t offset, size_t size_bytes, int protection) noexcept {
   void* pages = mmap(nullptr, size_bytes, protection, MAP_SHARED, map, static_cast<off_t>(offset));
-  if (pages == MAP_FAILED) return nullptr;
-  madvise(pages, size_bytes, MADV_DONTFORK);
-  return static_cast<uint64_t*>(pages);
+  return pages == MAP_FAILED ? nullptr : static_cast<uint64_t*>(pages);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "collectors/probes/programs.hpp"
+#include "collectors/probes/program/programs.hpp"
 
 #include <linux/perf_event.h>
 #include <sys/ioctl.h>
@@ -134,13 +134,6 @@ Programs::Programs(ProbeLevel level)
 
 int Programs::load() {
   const Libbpf& api = libbpf();
-  // The printer is the whole process's, and the host may use libbpf too.
-  struct Silence {
-    Libbpf::Printer previous = libbpf().libbpf_set_print(nullptr);
-    ~Silence() {
-      if (previous) libbpf().libbpf_set_print(previous);
-    }
-  } silence;
   object_.reset();
   object_.reset(api.bpf_object__open_mem(
       aco_bpf_object, static_cast<size_t>(aco_bpf_object_end - aco_bpf_object), nullptr));
