@@ -6,6 +6,7 @@ FUZZ_SEED ?= $(shell date +%s)
 FUZZ_ROUNDS ?= 10000
 GPU_WHEELS ?= gpu-wheels
 RESULTS ?= gpu-check.json
+VLLM_ENV ?= $(BUILD)/vllm
 HOST_PATH := $(PATH)
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 # Tests start aco hundreds of times, and each start would compile it afresh.
@@ -17,7 +18,7 @@ PYTEST := pytest -n 3 --dist loadfile
 NATIVE_SOURCES := $(shell find src/cpp bpf -type f)
 CPP := $(shell find src bpf tests benchmarks -name '*.cpp' -o -name '*.hpp' -o -name '*.[ch]')
 
-.PHONY: demo setup test test-full test-spark fuzz bench gpu-wheels gpu-check lint format clean
+.PHONY: demo setup test test-full test-spark fuzz bench bench-vllm gpu-wheels gpu-check lint format clean
 
 demo: setup
 	aco demo
@@ -38,6 +39,9 @@ fuzz: setup $(VENV)/.test
 
 bench: setup $(VENV)/.full
 	python -m benchmarks $(ARGS)
+
+bench-vllm: setup $(VLLM_ENV)/.created
+	python -m benchmarks.vllm_serving --environment $(VLLM_ENV) $(ARGS)
 
 # PYTHON is of the GPU host's version, which may not be .venv's. WITHOUT names packages that it has.
 gpu-wheels: GPU_BUILD = $(BUILD)/gpu-$(shell PATH='$(HOST_PATH)' $(PYTHON) -c 'import sys; print(sys.implementation.cache_tag)')
@@ -72,6 +76,10 @@ $(VENV)/.created:
 
 $(VENV)/.build $(VENV)/.test $(VENV)/.lint $(VENV)/.full $(VENV)/.spark: $(VENV)/.%: pyproject.toml $(VENV)/.created
 	$(PIP) --group $*
+	touch $@
+
+$(VLLM_ENV)/.created: benchmarks/vllm_serving/environment.py | $(VENV)/.created
+	python $< $(VLLM_ENV)
 	touch $@
 
 $(VENV)/.built: $(VENV)/.build CMakeLists.txt $(NATIVE_SOURCES)
