@@ -56,7 +56,7 @@ class FleetPage:
             model=model,
             since=since,
             fleet=fleet,
-            findings=fleet and findings(fleet),
+            findings=fleet and [own[:2] for own in findings(fleet)],
             heat=fleet and heat_maps(fleet),
             how_to_fill=how_to_fill(snapshot.lake),
         )

@@ -35,6 +35,7 @@ from aco.store.schema import SPOOLED, TABLES, conform
 from aco.store.session_layout import CLOSED
 
 RowFilter = Callable[[str, pa.Table], pa.Table]
+HANDED_OVER = "aco-collect took the records for some of the time, and has those in its lake"
 _COLLECTOR_OF_TABLE = FOLDED | {name: spooled.collector for name, spooled in SPOOLED.items()}
 
 
@@ -275,7 +276,7 @@ def _warnings(parts: list[ProcessSpool], is_rolling: bool) -> Iterator[str]:
     if lost := processes("lost"):
         yield f"the rings of {lost} are not on this host, so the last moments may be missing"
     if any(part.ledger.served_until_ns for part in parts):
-        yield "aco-collect took the records for some of the time, and has those in its lake"
+        yield HANDED_OVER
     if any(part.ledger.state == "abandoned" for part in parts):
         yield "aco-collect ended abruptly; its clients went on in sessions of their own"
     # A step that is open at the end of a rolling session may end in the next one.

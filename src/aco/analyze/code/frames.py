@@ -24,11 +24,11 @@ class Owner(IntEnum):
     PROGRAM = 4
 
 
-_LIBRARIES = frozenset(
+_LIBRARIES = (
     "PIL aiohttp anyio boto3 botocore cv2 fastapi flask gevent greenlet grpc gunicorn h11 httpcore "
     "httpx jax jinja2 numpy onnxruntime opentelemetry pandas pyarrow pydantic redis regex requests "
     "scipy sklearn sqlalchemy starlette tensorflow tokenizers torch transformers triton urllib3 "
-    "uvicorn uvloop werkzeug yaml zmq".split()
+    "uvicorn uvloop werkzeug yaml zmq"
 )
 _PACKAGE = re.compile(r"/(?:site|dist)-packages/([^/]+)")
 _ACO = re.compile(r"/(?:src|site-packages|dist-packages)/aco/")
@@ -45,7 +45,7 @@ def owner_of(file: str) -> Owner:
     if _ACO.search(file):
         return Owner.ACO
     if packages := _PACKAGE.findall(file):
-        return Owner.LIBRARY if packages[-1] in _LIBRARIES else Owner.PACKAGE
+        return Owner.LIBRARY if packages[-1] in _LIBRARIES.split() else Owner.PACKAGE
     return Owner.PYTHON if _PYTHON.search(file) else Owner.PROGRAM
 
 

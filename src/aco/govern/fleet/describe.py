@@ -13,6 +13,7 @@ from aco.analyze.kernels import kernel_groups
 from aco.analyze.summary import summarize
 from aco.analyze.telemetry import BUSY_PCT, SampledGpu, sampled_gpus
 from aco.govern.fleet.describe_steps import describe_steps
+from aco.spool.assemble import HANDED_OVER
 from aco.store.bundle import Bundle
 from aco.store.files import damaged
 from aco.store.kinds import policy_of
@@ -55,6 +56,7 @@ def _describe(bundle: Bundle, path: str, afresh: bool) -> Entry:
     gpus = []
     if "gpu_events" in present:
         gpus = sampled_gpus(bundle.table("gpu_events", _GPU_COLUMNS), devices)
+    steps = describe_steps(bundle)
     return Entry(
         id=storable(metadata.id),
         path=path,
@@ -79,11 +81,15 @@ def _describe(bundle: Bundle, path: str, afresh: bool) -> Entry:
         incident_message=_text(incident.message) if incident else None,
         bottleneck=_bottleneck(bundle, afresh),
         synthetic="synthetic" in metadata.labels,
-        steps=describe_steps(bundle),
+        steps=steps,
         **kernel_fields(_kernel_groups(bundle, present, afresh)),
         gpus=list(map(_gpu, gpus)),
         tables=tables,
         recorded=_recorded(metadata, environment),
+        incident_wall_ns=_wall_time_of(incident.time_ns, metadata) if incident else None,
+        incident_cause=_text(incident.cause) if incident else None,
+        incident_explanation=_text(incident.explanation) if incident else None,
+        handed_over=HANDED_OVER in metadata.warnings and not (steps or "open_steps" in present),
     )
 
 
@@ -117,6 +123,10 @@ def _wall_times(metadata: Metadata) -> tuple[int, int]:
     first, last = metadata.anchors[0], metadata.anchors[-1]
     start_ns = first.wall_ns + metadata.start_ns - first.session_ns
     return start_ns, start_ns + max((metadata.end_ns or last.session_ns) - metadata.start_ns, 0)
+
+
+def _wall_time_of(time_ns: int, metadata: Metadata) -> int | None:
+    return next((own.wall_ns + time_ns - own.session_ns for own in metadata.anchors), None)
 
 
 def _gpu_names(devices: pa.Table | None, installed: dict[str, Any]) -> list[str | None]:

@@ -1,4 +1,4 @@
-"""Latency and the SLA's state by model, hardware and version, from merged histograms."""
+"""Latency and the SLA's state by model, service, hardware and version, from merged histograms."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from aco.govern.fleet.result import FleetLatency
 if TYPE_CHECKING:
     from aco.govern.sla.limits import Sla
 
-_KEYS = ("model", "hardware", "version", "name")
+_KEYS = ("model", "service", "hardware", "version", "name")
 _NOT_INDEXED = "the lake's index does not hold it; `aco check` judges it for a session"
 
 
@@ -35,7 +35,7 @@ def latencies(
     sla: Sla | None,
 ) -> list[FleetLatency]:
     histograms, on_device = _histograms(buckets), _histograms(device_buckets)
-    incidents = {tuple(map(row.get, _KEYS[:3])): row["incidents"] for row in breaches.to_pylist()}
+    incidents = {tuple(map(row.get, _KEYS[:-1])): row["incidents"] for row in breaches.to_pylist()}
     found = []
     for row in totals.to_pylist():
         key = tuple(map(row.get, _KEYS))
@@ -44,10 +44,7 @@ def latencies(
         state, findings = _judged(sla, row, histogram, device) if sla else (None, [])
         found.append(
             FleetLatency(
-                **{
-                    name: row[name]
-                    for name in ("model", "hardware", "version", "hosts", "sessions")
-                },
+                **{name: row[name] for name in (*_KEYS[:-1], "hosts", "sessions")},
                 step=row["name"],
                 count=histogram.count,
                 failed=row["failed"],
@@ -58,7 +55,7 @@ def latencies(
                 device_p99_ns=device.percentile_ns(99) if device else None,
                 sla=state,
                 sla_findings=findings,
-                sla_incidents=incidents.get(key[:3], 0),
+                sla_incidents=incidents.get(key[:-1], 0),
             )
         )
     return found

@@ -19,7 +19,8 @@ _ROUTINE = "session_kind <> 'incident'"
 # With no labels, only a program's name tells its steps from another's.
 _SERVICE = "coalesce(s.service, CASE WHEN s.model IS NULL THEN s.title END)"
 _STEPS = "session_steps t JOIN sessions s ON t.session_id = s.session_id"
-_GROUP = "s.model, s.hardware, s.version"
+_GROUP = f"s.model, {_SERVICE} AS service, s.hardware, s.version"
+_OF_SESSION = "h JOIN sessions s ON h.session_id = s.session_id"
 # ONNX Runtime waits for its GPU, so the host time of `aco run` is the whole time.
 _MAY_RUN_AHEAD = "session_kind NOT IN ('incident', 'run')"
 _READING = f"""{_SERVICE} AS service, s.model, t.name, s.hardware, s.gpu_count, s.host, s.version,
@@ -51,16 +52,17 @@ _QUERIES = {
                CAST(sum(t.failed) AS BIGINT) AS failed, CAST(sum(t.items) AS BIGINT) AS items,
                CAST(sum(t.total_ns) AS BIGINT) AS total_ns, max(t.unknown_pace) AS unknown_pace,
                CAST(sum(s.end_wall_ns - s.start_wall_ns) AS BIGINT) AS window_ns
-        FROM {_STEPS} WHERE s.{_ROUTINE} GROUP BY 1, 2, 3, 4""",
+        FROM {_STEPS} WHERE s.{_ROUTINE} GROUP BY 1, 2, 3, 4, 5""",
     "buckets": f"""
         SELECT {_GROUP}, name, bucket, CAST(sum(count) AS BIGINT) AS amount
-        FROM session_histograms s WHERE {_ROUTINE} GROUP BY 1, 2, 3, 4, 5""",
+        FROM session_histograms {_OF_SESSION} WHERE s.{_ROUTINE} GROUP BY 1, 2, 3, 4, 5, 6""",
     "device_buckets": f"""
         SELECT {_GROUP}, name, bucket, CAST(sum(count) AS BIGINT) AS amount
-        FROM session_device_histograms s WHERE {_MAY_RUN_AHEAD} GROUP BY 1, 2, 3, 4, 5""",
+        FROM session_device_histograms {_OF_SESSION} WHERE s.{_MAY_RUN_AHEAD}
+        GROUP BY 1, 2, 3, 4, 5, 6""",
     "breaches": f"""
         SELECT {_GROUP}, count(*) AS incidents FROM sessions s
-        WHERE incident_trigger = 'sla' GROUP BY 1, 2, 3""",
+        WHERE incident_trigger = 'sla' GROUP BY 1, 2, 3, 4""",
     # The median of sessions' medians is used only to rank hosts, and is never shown as a
     # percentile. A name whose GPU sets the pace anywhere gets a second set of readings, of the
     # longer time.

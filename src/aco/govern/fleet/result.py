@@ -32,6 +32,8 @@ class FleetHost:
 @dataclass(frozen=True)
 class FleetLatency:
     model: str | None
+    # With neither label, the program's name.
+    service: str | None
     hardware: str | None
     version: str | None
     step: str
@@ -48,7 +50,7 @@ class FleetLatency:
     sla: str | None
     # As `aco check` gives them.
     sla_findings: list[dict[str, Any]]
-    # Breaches that hosts' own daemons recorded, in any step of this model, hardware and version.
+    # Breaches that hosts' own daemons recorded, in any step of this group.
     sla_incidents: int
 
 

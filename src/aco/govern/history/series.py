@@ -104,7 +104,10 @@ def history_of(entries: Iterable[Entry], step: str | None, skipped: list[Skipped
                 skipped.append(Skipped(entry.path, f"its steps named {own.name} {why}"))
                 continue
             host = entry.host if policy.rolling else None
-            key = _Key(own.name, entry.model, entry.service, entry.hardware, host)
+            # With no labels, only a program's name tells its steps from another's. The title of
+            # `aco record` is a command line, which may change from run to run.
+            program = None if entry.model or policy.wraps_program else entry.title
+            key = _Key(own.name, entry.model, entry.service or program, entry.hardware, host)
             runs[key] += [(entry, median) for median in medians]
             if own.device_median_ns and not policy.steps_wait_for_gpu:
                 key = key._replace(source=own.device_source)

@@ -29,14 +29,18 @@ _GPU_WORDS = {
 }
 
 
-def findings(fleet: Fleet) -> list[tuple[str, str]]:
-    """The fleet's findings, each as a label and a sentence."""
-    found = [("regression", _regression(own)) for own in fleet.regressions]
-    found += [("slow host", _slow_host(own)) for own in fleet.slow_hosts]
-    found += [("GPU", _odd_gpu(own)) for own in fleet.odd_gpus]
-    found += [("SLA", _breach(own)) for own in fleet.latency if own.sla == "breach"]
+Subject = Regression | SlowHost | OddGpu | FleetLatency | FleetHost
+
+
+def findings(fleet: Fleet) -> list[tuple[str, str, Subject]]:
+    """The fleet's findings, each as a label, a sentence and what it is about."""
+    found: list[tuple[str, str, Subject]] = []
+    found += [("regression", _regression(own), own) for own in fleet.regressions]
+    found += [("slow host", _slow_host(own), own) for own in fleet.slow_hosts]
+    found += [("GPU", _odd_gpu(own), own) for own in fleet.odd_gpus]
+    found += [("SLA", _breach(own), own) for own in fleet.latency if own.sla == "breach"]
     return found + [
-        ("silent", f"{own.host} was last seen at {moment(own.last_seen_wall_ns)}.")
+        ("silent", f"{own.host} was last seen at {moment(own.last_seen_wall_ns)}.", own)
         for own in fleet.hosts
         if own.silent
     ]
@@ -82,7 +86,7 @@ def _odd_gpu(found: OddGpu) -> str:
 def _breach(found: FleetLatency) -> str:
     metrics = [own["metric"] for own in found.sla_findings if own["status"] == "breach"]
     place = ", ".join(filter(None, (found.hardware, found.version)))
-    work = _work(found.model, None, found.step) + (f" ({place})" if place else "")
+    work = _work(found.model, found.service, found.step) + (f" ({place})" if place else "")
     return f"{work} breaches its limit on {' and '.join(metrics)}."
 
 
@@ -103,7 +107,7 @@ def print_fleet(console: Console, fleet: Fleet, everything: bool) -> None:
     counts += f" ({fleet.synthetic:,} synthetic)" if fleet.synthetic else ""
     console.print(Text(units.printable(f"{counts} in {fleet.lake}"), "bold"), soft_wrap=True)
     found = findings(fleet)
-    for kind, sentence in found[: heading("Findings", len(found))]:
+    for kind, sentence, _ in found[: heading("Findings", len(found))]:
         console.print(Text(f"{kind}: ", "red") + Text(units.printable(sentence)), soft_wrap=True)
     if not found:
         console.print("Nothing stands out.")
@@ -141,6 +145,7 @@ def print_fleet(console: Console, fleet: Fleet, everything: bool) -> None:
 def _latency_row(own: FleetLatency) -> dict[str, str | None]:
     return {
         "model": own.model,
+        "service": own.service,
         "step": own.step,
         "hardware": own.hardware,
         "version": own.version,

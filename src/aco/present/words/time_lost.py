@@ -65,12 +65,17 @@ def unblamed(forensics: Forensics) -> str:
     """Sentences on the causes that were measured but not blamed."""
     small: list[str] = []
     with_work: list[str] = []
+    rare: list[str] = []
+    of_slow_steps = {loss.cause for step in forensics.slowest_steps for loss in step.time_lost}
     for loss in forensics.measured:
         if loss.cause not in forensics.blamed:
             is_with_work = 2 * forensics.with_extra_work_ns.get(loss.cause, 0) > loss.delay_ns
             amount = f"{loss.cause} {_amount(loss, loss.delay_ns)}"
-            (with_work if is_with_work else small).append(amount)
-    parts = [] if forensics.blamed else ["No cause is blamed."]
+            others = rare if loss.cause in of_slow_steps else small
+            (with_work if is_with_work else others).append(amount)
+    parts = [] if forensics.blamed or rare else ["No cause is blamed."]
+    if rare:
+        parts.append(f"Little in all, but a cause of the slowest steps: {', '.join(rare)}.")
     if with_work:
         parts.append(f"Came with more work than usual: {', '.join(with_work)}.")
     if small:
