@@ -348,6 +348,15 @@ def test_pytorchs_profiler_keeps_its_events_beside_amds_wheels(amd_wheels):
     assert (kernel_names(session), said) == (["gemm"], [])
 
 
+def test_it_keeps_them_under_aco_record_and_the_program_s_sitecustomize_runs(amd_wheels):
+    import_torch, variables = amd_wheels
+    make_file("site/sitecustomize.py", "has_run = True")
+    source = import_torch + COUNT_WITH_BOTH_TOOLS.replace("aco.record()", "open(os.devnull)")
+    source += "\nassert sys.modules['sitecustomize'].has_run"
+    session, said = recorded(program(source), **variables, **ROCM_7_14)
+    assert (kernel_names(session), said) == (["gemm"], [])
+
+
 def test_workers_forked_after_importing_amds_wheels_give_kernels(amd_wheels):
     import_torch, variables = amd_wheels
     source = f"""{import_torch}

@@ -96,7 +96,14 @@ def child_environment(libraries: Path, command: list[str]) -> dict[str, str]:
         # For a process that has no SDK of its own, and might not find this one by its name.
         SDK_VARIABLE: str(sdk),
         **rocm_faults.safe_environment(version),
+        **(_startup_path() if is_of_amds_wheels(sdk) else {}),
     }
+
+
+def _startup_path() -> dict[str, str]:
+    """Makes each Python run the file that keeps PyTorch's profiler working beside aco."""
+    folders = [str(Path(__file__).with_name("rocm_startup")), os.environ.get("PYTHONPATH")]
+    return {"PYTHONPATH": ":".join(filter(None, folders))}
 
 
 def _if_loaded(path: Path) -> ctypes.CDLL | None:
