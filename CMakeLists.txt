@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(aco LANGUAGES CXX)
+project(aco LANGUAGES C CXX)
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
   message(FATAL_ERROR "aco runs on Linux only")
@@ -105,11 +105,17 @@ target_link_libraries(aco-probes PRIVATE aco_core)
 target_link_options(aco-probes PRIVATE LINKER:--as-needed)
 install(TARGETS aco-probes DESTINATION aco)
 
+# The stack sampler. One file is in C, since CPython's internal headers do not compile as C++.
+file(GLOB stack_sources CONFIGURE_DEPENDS src/cpp/python/stacks/*.cpp src/cpp/python/stacks/*.c)
+add_library(aco_stacks STATIC ${stack_sources})
+set_target_properties(aco_stacks PROPERTIES C_VISIBILITY_PRESET hidden)
+target_link_libraries(aco_stacks PUBLIC aco_core Python::Module)
+
 find_package(pybind11 CONFIG REQUIRED)
 file(GLOB binding_sources CONFIGURE_DEPENDS src/cpp/python/*.cpp)
 list(FILTER binding_sources EXCLUDE REGEX "/(traces|engine)_module.cpp$")
 pybind11_add_module(_native ${binding_sources})
-target_link_libraries(_native PRIVATE aco_probes)
+target_link_libraries(_native PRIVATE aco_probes aco_stacks)
 # Calls into libpython are on the hot path.
 target_compile_options(_native PRIVATE -fno-plt)
 

@@ -1,39 +1,57 @@
-"""The `stacks` table, from the records of single frames."""
+"""The `stacks` table, from the records that define frames and functions.
 
-import numpy as np
+A stack is a chain of frames, each of which names its caller's. Ids are hashes of the content, so a
+definition from any process or segment serves every sample with that id.
+"""
+
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from aco.arrays.integers import integers
-
-RECORDS = "stack_frames"
-_LISTS = {"functions": "function", "files": "file", "lines": "line"}
-_FRAME = pa.schema(
-    dict.fromkeys(("stack_id", "depth", "frames", "line"), pa.int64())
-    | dict.fromkeys(("function", "file"), pa.string())
-)
+RECORDS = ("stack_frames", "stack_functions")
+# kDeepest in collectors/stacks/book.hpp.
+_DEEPEST = 256
 
 
 class Stacks:
-    """Gathers the frames of all processes. A stack is recorded many times, and stored once."""
+    """Gathers the definitions of all processes. A stack is recorded many times, and stored once."""
 
     def __init__(self) -> None:
-        self._frames = _FRAME.empty_table()
+        self._used: set[int] = set()
+        # By stack id: the id of the caller's stack, the id of the function, and the line.
+        self._frames: dict[int, tuple[int | None, int, int | None]] = {}
+        # By function id: its name and its file.
+        self._functions: dict[int, tuple[str, str]] = {}
 
-    def add(self, frames: pa.Table) -> None:
-        frames = pa.concat_tables([self._frames, frames.select(_FRAME.names).cast(_FRAME)])
-        keys = np.column_stack([integers(frames, "stack_id"), integers(frames, "depth")])
-        self._frames = frames.take(np.unique(keys, axis=0, return_index=True)[1])
+    def observe(self, name: str, rows: pa.Table) -> None:
+        """Takes the rows of any table: definitions, and the ids that other tables use."""
+        if name == "stack_frames":
+            self._frames.update(_by_key(rows, "stack_id", "caller_id", "function_id", "line"))
+        elif name == "stack_functions":
+            self._functions.update(_by_key(rows, "function_id", "function", "file"))
+        elif "stack_id" in rows.column_names:
+            self._used.update(pc.unique(rows["stack_id"]).drop_null().to_pylist())
 
     def rows(self) -> pa.Table:
-        """A row for each stack. One that lost a frame is left out, since it would mislead."""
-        frames = self._frames.combine_chunks()
-        if not frames.num_rows:
-            return pa.table({})
-        ids, firsts = np.unique(integers(frames, "stack_id"), return_index=True)
-        offsets = np.append(firsts, frames.num_rows).astype(np.int32)
-        lists = {
-            name: pa.ListArray.from_arrays(offsets, frames[column].chunk(0))
-            for name, column in _LISTS.items()
-        }
-        is_whole = np.diff(offsets) == integers(frames, "frames")[firsts]
-        return pa.table({"stack_id": ids} | lists).filter(is_whole)
+        """A row for each stack in use. One that lost a frame would mislead, and is left out."""
+        return pa.Table.from_pylist(list(filter(None, map(self._stack, sorted(self._used)))))
+
+    def _stack(self, stack_id: int) -> dict[str, object] | None:
+        functions, files, lines = [], [], []
+        next_id: int | None = stack_id
+        for _ in range(_DEEPEST):
+            frame = self._frames.get(next_id or 0)
+            if frame is None or frame[1] not in self._functions:
+                break
+            next_id, function_id, line = frame
+            function, file = self._functions[function_id]
+            functions.append(function)
+            files.append(file)
+            lines.append(line)
+        if next_id is not None:
+            return None
+        return {"stack_id": stack_id, "functions": functions, "files": files, "lines": lines}
+
+
+def _by_key(rows: pa.Table, key: str, *columns: str) -> dict[int, tuple]:
+    values = zip(*(rows[column].to_pylist() for column in columns), strict=True)
+    return dict(zip(rows[key].to_pylist(), values, strict=True))
