@@ -133,9 +133,8 @@ def _rows(metadata: Metadata, parts: list[ProcessSpool]) -> Iterator[tuple[str, 
         if part.ledger.consumed.get(device_times.TABLE):
             own = device_times.joined_to_steps(own)
         for name, rows in attributes.with_last_values(own, part.lost_attributes):
-            if name == stacks.RECORDS:
-                known_stacks.add(rows)
-            elif name in SPOOLED:
+            known_stacks.observe(name, rows)
+            if name in SPOOLED:
                 yield name, device_ends.observe(name, rows)
     yield "rollups", rollups.rows()
     yield "span_rollups", rollups.span_rows()

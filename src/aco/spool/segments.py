@@ -28,6 +28,7 @@ FOLDED = {
     "span_buckets": "steps",
     "long_attributes": "attributes",
     "stack_frames": "stacks",
+    "stack_functions": "stacks",
 }
 _OF_MANY_PROCESSES = {name for name, spooled in SPOOLED.items() if spooled.has_many_processes}
 

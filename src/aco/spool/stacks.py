@@ -7,7 +7,6 @@ definition from any process or segment serves every sample with that id.
 import pyarrow as pa
 import pyarrow.compute as pc
 
-RECORDS = ("stack_frames", "stack_functions")
 # kDeepest in collectors/stacks/book.hpp.
 _DEEPEST = 256
 

@@ -178,10 +178,11 @@ TABLES = {
             *_TIMED,
             *_integers("step_id span_id stack_id"),
             *_texts("state role"),
-            *_flags("holds_gil"),
+            *_flags("holds_gil wants_gil"),
+            *_integers("stalled_ns"),
             *_THREAD,
         ],
-        spooled=Spooled("stacks"),
+        spooled=Spooled("stacks", has_many_processes=True),
         drawn=[],
     ),
     "stack_rollups": TableSpec(
