@@ -107,7 +107,9 @@ def attribute_kernels(bundle: Bundle, kernels: pa.Table, links: Links) -> tuple[
             # nodes.
             is_attributed = picked(np.array([bool(each.leads) for each in targets]), chosen, 0)
 
-    listed, count, by_operator = tree.costs(layers, operators.otherwise(links.calls), names, own_ns)
+    listed, count, by_operator, outside = tree.costs(
+        layers, operators.otherwise(links.calls), names, own_ns, runtime_calls=links.calls.names
+    )
     total_ns, attributed_ns = int(own_ns.sum()), int(own_ns.sum(where=is_attributed))
     attribution = Attribution(
         basis="kernels",
@@ -121,6 +123,7 @@ def attribute_kernels(bundle: Bundle, kernels: pa.Table, links: Links) -> tuple[
         layer_count=count,
         operators=by_operator,
         graphs=graphs,
+        outside_layers=outside,
     )
     strengths = Labels(np.where(is_attributed, is_inferred.astype(np.int32), NONE), _LINKS)
     return attribution, Chain(

@@ -37,7 +37,7 @@ def attribute_host_time(bundle: Bundle) -> Attribution | None:
         layers = tree.of_nested(Labels.of_column(rows["name"]), parents)
     own_ns = own_times(rows, parents)
     no_kernel = Labels(np.zeros(rows.num_rows, np.int32), [""])
-    listed, count, by_operator = tree.costs(layers, operators, no_kernel, own_ns, flat)
+    listed, count, by_operator, outside = tree.costs(layers, operators, no_kernel, own_ns, flat)
     total_ns = int(own_ns.sum()) + sum(total.total_ns for total in flat)
     return Attribution(
         basis="host",
@@ -51,6 +51,7 @@ def attribute_host_time(bundle: Bundle) -> Attribution | None:
         layer_count=count,
         operators=by_operator,
         graphs=graphs_without_kernels(bundle),
+        outside_layers=outside,
     )
 
 

@@ -1,7 +1,7 @@
 """The module or span that each kernel was launched in, and the tree of costs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -15,8 +15,6 @@ from aco.arrays.intervals import Nesting
 from aco.store.bundle import Bundle
 
 _LISTED_LAYERS = 1000
-_LISTED_OPERATORS = 10
-_LISTED_KERNELS = 5
 # Recursion can nest spans without end. What lies deeper counts as this level's own.
 _DEEPEST = 64
 
@@ -79,26 +77,19 @@ class LayerTree:
         kernels: Labels,
         own_ns: np.ndarray,
         flat: Iterable[NameTotal] = (),
-    ) -> tuple[list[Layer], int, list[OperatorCost]]:
-        """Returns the largest layers, the count of all layers, and the totals by operator.
+        runtime_calls: Collection[str] = (),
+    ) -> tuple[list[Layer], int, list[OperatorCost], list[OperatorCost]]:
+        """Returns the largest layers, the count of all layers, and the totals by operator: of
+        everything, and of what is outside those layers.
 
         `flat` has more time for top-level layers, already added up by name.
         """
-        by_layer: defaultdict[int, _Costs] = defaultdict(lambda: defaultdict(dict))
-        overall: _Costs = defaultdict(dict)
         calls: Counter[int] = Counter()
         times: Counter[int] = Counter()
-        for layer, operator, kernel, count, time_ns in sums_by(
-            own_ns, layers, operators.codes, kernels.codes
-        ):
+        sums = sums_by(own_ns, layers, operators.codes, kernels.codes)
+        for layer, _, _, count, time_ns in sums:
             calls[layer] += count
             times[layer] += time_ns
-            if operator == NONE:
-                continue
-            for costs in (by_layer[layer], overall):
-                own, name = costs[operators.names[operator]], kernels.names[kernel]
-                count_before, ns_before = own.get(name, (0, 0))
-                own[name] = count_before + count, ns_before + time_ns
         for total in flat:
             layer = self.child(NONE, total.name)
             calls[layer] += total.calls
@@ -109,8 +100,22 @@ class LayerTree:
             times[self._parents[layer]] += times[layer]
         used = [layer for layer in range(len(self.paths)) if calls[layer]]
         children = defaultdict(list)
-        for layer in sorted(used, key=lambda layer: -times[layer])[:_LISTED_LAYERS]:
+        listed = sorted(used, key=lambda layer: -times[layer])[:_LISTED_LAYERS]
+        for layer in listed:
             children[self._parents[layer]].append(layer)
+        # The work of a layer that is not listed goes to the nearest around it that is.
+        holders = {layer: layer for layer in (NONE, *listed)}
+        for layer, parent in enumerate(self._parents):
+            holders.setdefault(layer, holders[parent])
+        by_layer: defaultdict[int, _Costs] = defaultdict(lambda: defaultdict(dict))
+        overall: _Costs = defaultdict(dict)
+        for layer, operator, kernel, count, time_ns in sums:
+            name = "" if kernel == NONE else kernels.names[kernel]
+            launcher = "" if operator == NONE else operators.names[operator]
+            for costs in (by_layer[holders[layer]], overall) if name or launcher else ():
+                count_before, ns_before = costs[launcher].get(name, (0, 0))
+                costs[launcher][name] = count_before + count, ns_before + time_ns
+        overall.pop("", None)
 
         def inside(parent: int, depth: int) -> Iterator[Layer]:
             for layer in children[parent]:
@@ -122,11 +127,12 @@ class LayerTree:
                     calls=calls[layer],
                     total_ns=times[layer],
                     own_ns=own_times[layer],
-                    operators=_operator_costs(by_layer[layer])[:_LISTED_OPERATORS],
+                    operators=_operator_costs(by_layer[layer], runtime_calls),
                 )
                 yield from inside(layer, depth + 1)
 
-        return list(inside(NONE, 0)), len(used), _operator_costs(overall)
+        totals, outside = (_operator_costs(own, runtime_calls) for own in (overall, by_layer[NONE]))
+        return list(inside(NONE, 0)), len(used), totals, outside
 
 
 def _own_name(names: Labels, code: int, outer: int) -> str:
@@ -135,9 +141,9 @@ def _own_name(names: Labels, code: int, outer: int) -> str:
     return name if outer == NONE else name.removeprefix(f"{names.names[outer]}.") or name
 
 
-def _operator_costs(costs: _Costs) -> list[OperatorCost]:
+def _operator_costs(costs: _Costs, runtime_calls: Collection[str]) -> list[OperatorCost]:
     def largest(totals: Iterable[NameTotal]) -> list[NameTotal]:
-        return sorted(totals, key=lambda total: (-total.total_ns, total.name))[:_LISTED_KERNELS]
+        return sorted(totals, key=lambda total: (-total.total_ns, total.name))
 
     operators = [
         OperatorCost(
@@ -145,6 +151,7 @@ def _operator_costs(costs: _Costs) -> list[OperatorCost]:
             calls=sum(count for count, _ in kernels.values()),
             total_ns=sum(time_ns for _, time_ns in kernels.values()),
             kernels=largest(NameTotal(key, *cost) for key, cost in kernels.items() if key),
+            is_runtime_call=name in runtime_calls,
         )
         for name, kernels in costs.items()
     ]

@@ -11,12 +11,15 @@ Link = Literal["exact", "inferred"]
 @dataclass(frozen=True)
 class OperatorCost:
     # A framework's operator, or a node's type. For a kernel that has neither, its runtime call.
+    # Empty, in a layer or in `outside_layers`, for kernels whose launch is not known.
     name: str
     # The number of its kernels.
     calls: int
     total_ns: int
-    # The few kernels with the most time.
+    # Most time first.
     kernels: list[NameTotal]
+    # The name is a runtime call's, since its kernels have no operator.
+    is_runtime_call: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Layer:
     # `calls` and `total_ns` include the layers inside it.
     calls: int
     total_ns: int
-    # `own_ns` and `operators` leave those out.
+    # `own_ns` leaves those out. So does `operators`, but for those too small to be listed.
     own_ns: int
     operators: list[OperatorCost]
 
@@ -125,3 +128,5 @@ class Attribution:
     layer_count: int
     operators: list[OperatorCost]
     graphs: list[Graph]
+    # The work that is in no listed layer.
+    outside_layers: list[OperatorCost]

@@ -65,9 +65,11 @@ def coverage(found: Attribution) -> str:
 
 def operator_rows(found: Attribution) -> list[_Columns]:
     counted = "kernels" if found.basis == "kernels" else "calls"
-    named = "operator" if _has_operators(found) else "launched by"
+    is_mixed = _has_operators(found)
+    named = "operator" if is_mixed else "launched by"
     return [
-        {named: operator.name, counted: units.count(operator.calls)}
+        {named: operator.name + " (runtime call)" * (operator.is_runtime_call and is_mixed)}
+        | {counted: units.count(operator.calls)}
         | _cost(operator.total_ns, found.total_ns)
         for operator in found.operators
     ]
@@ -101,7 +103,7 @@ def _mostly(layer: Layer, found: Attribution) -> str:
         if other is layer or other.path.startswith(f"{layer.path}/"):
             for operator in other.operators:
                 if _has_operators(found):
-                    times[operator.name] += operator.total_ns
+                    times[operator.name or units.UNKNOWN] += operator.total_ns
                 else:
                     for kernel in operator.kernels:
                         times[_kind_of(kernel.name)] += kernel.total_ns

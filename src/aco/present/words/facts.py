@@ -50,6 +50,9 @@ def kernel_totals(summary: Summary) -> str:
     text = f"{units.plural(kernels.count or 0, 'call')}, {units.duration(kernels.total_ns)} in all"
     if kernels.sampled:
         text += " (sampled)"
+    elif summary.timeline and len(summary.timeline.devices) > 1:
+        # The union of several devices' kernels is no device's busy time.
+        text += f", on {len(summary.timeline.devices)} devices"
     elif (summary.sources or summary.devices) and kernels.busy_ns and kernels.span_ns:
         text += f"; busy {units.duration(kernels.busy_ns)} of {units.duration(kernels.span_ns)}"
     if summary.metrics.kar is not None:
