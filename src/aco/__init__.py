@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from aco._native import call_for_host as _for_host
 from aco._native import call_uninterrupted as _uninterrupted
-from aco.api.scopes import begin, counter, mark, span, trace
+from aco.api.scopes import annotate, begin, counter, mark, span, trace
 from aco.errors import AcoError
 from aco.version import __version__
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AcoError",
     "__version__",
+    "annotate",
     "begin",
     "compare",
     "counter",

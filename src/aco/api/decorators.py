@@ -14,17 +14,26 @@ OpenScope = Callable[[], Scope]
 
 
 def decorate(
-    function: Any, is_step: bool, name: str | None, items: int | None, stream: object
+    function: Any,
+    is_step: bool,
+    name: str | None,
+    items: int | None,
+    stream: object,
+    attributes: dict[str, Any],
 ) -> Any:
     """Wrap a function so that each call runs in a step or a span."""
     if isinstance(function, classmethod | staticmethod):
-        return type(function)(decorate(function.__func__, is_step, name, items, stream))
+        return type(function)(decorate(function.__func__, is_step, name, items, stream, attributes))
     if inspect.isclass(function) or not callable(function):
         raise SettingError(f"aco cannot decorate {function!r}", "Decorate a function or a method.")
     label = name or getattr(function, "__qualname__", type(function).__qualname__)
 
     def open_scope() -> Scope:
-        return trace(label, items, stream=stream) if is_step else span(label)
+        return (
+            trace(label, items, stream=stream, **attributes)
+            if is_step
+            else span(label, **attributes)
+        )
 
     # An object counts as the kind of function that its __call__ is.
     forms = (function, type(function).__call__)

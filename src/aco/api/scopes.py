@@ -1,4 +1,4 @@
-"""Connects the native `trace`, `span`, `begin`, `mark` and `counter` to their Python parts.
+"""Connects the native `trace`, `span`, `begin` and the other calls that record to their Python parts.
 
 `import aco` runs this, so it imports nothing that it can put off.
 """
@@ -10,6 +10,7 @@ import os
 import sys
 
 from aco._native import (
+    annotate,
     begin,
     call_for_host,
     connect,
@@ -27,7 +28,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-__all__ = ["begin", "counter", "mark", "span", "trace"]
+__all__ = ["annotate", "begin", "counter", "mark", "span", "trace"]
 
 
 def _start(is_step: bool) -> bool:
@@ -58,12 +59,10 @@ def _finish() -> None:
         recorders.finish()
 
 
-def _decorate(
-    function: Any, is_step: bool, name: str | None, items: int | None, stream: object
-) -> Any:
+def _decorate(*arguments: Any) -> Any:
     from aco.api.decorators import decorate
 
-    return decorate(function, is_step, name, items, stream)
+    return decorate(*arguments)
 
 
 def _summarize(session: str | None, scope_id: int, step_id: int) -> Any:
@@ -83,34 +82,47 @@ def _compiling() -> bool:
     return "torch" in sys.modules and sys.modules["torch"].compiler.is_compiling()
 
 
+class _NoStep:
+    """What stands for a step or span while torch.compile traces. It records nothing."""
+
+    def end(self, error: BaseException | None = None) -> None:
+        pass
+
+    def set(self, /, **attributes: Any) -> None:
+        pass
+
+    def token(self, count: Any = 1) -> None:
+        pass
+
+
 def _no_scope(name: Any) -> Any:
     import contextlib
 
-    return name if callable(name) else contextlib.nullcontext()
+    return name if callable(name) else contextlib.nullcontext(_NoStep())
 
 
-class _NoStep:
-    def end(self, error: BaseException | None = None) -> None:
-        """Do nothing: no step begins while torch.compile traces."""
-
-
-def _call(native: Any, name: Any, items: Any, stream: Any) -> Any:
-    return native(name, items) if stream is None else native(name, items, stream=stream)
-
-
-def _trace(self: Any, name: Any = None, items: Any = None, *, stream: Any = None) -> Any:
+def _trace(
+    self: Any, /, name: Any = None, items: Any = None, *, stream: Any = None, **attributes: Any
+) -> Any:
     """One step: a request or an iteration. A `with` block or a decorator."""
-    return _no_scope(name) if _compiling() else _call(self, name, items, stream)
+    return _no_scope(name) if _compiling() else self(name, items, stream=stream, **attributes)
 
 
-def _span(self: Any, name: Any = None) -> Any:
+def _span(self: Any, /, name: Any = None, **attributes: Any) -> Any:
     """A part of the current step. A `with` block or a decorator; spans nest."""
-    return _no_scope(name) if _compiling() else self(name)
+    return _no_scope(name) if _compiling() else self(name, **attributes)
 
 
-def _begin(self: Any, name: Any = None, items: Any = None, *, stream: Any = None) -> Any:
+def _begin(
+    self: Any, /, name: Any = None, items: Any = None, *, stream: Any = None, **attributes: Any
+) -> Any:
     """Begin a step that fits no `with` block. Call `.end()` on the result, from any thread."""
-    return _NoStep() if _compiling() else _call(self, name, items, stream)
+    return _NoStep() if _compiling() else self(name, items, stream=stream, **attributes)
+
+
+def _annotate(self: Any, /, **attributes: Any) -> Any:
+    """Set attributes on the step that is open here. Outside a step it does nothing."""
+    return None if _compiling() else self(**attributes)
 
 
 def _mark(self: Any, name: Any) -> Any:
@@ -126,6 +138,7 @@ def _counter(self: Any, name: Any, value: Any) -> Any:
 set_traceable_call(trace, _trace)
 set_traceable_call(span, _span)
 set_traceable_call(begin, _begin)
+set_traceable_call(annotate, _annotate)
 set_traceable_call(mark, _mark)
 set_traceable_call(counter, _counter)
 

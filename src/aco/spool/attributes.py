@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from aco.arrays.integers import integers, otherwise, with_columns
 from aco.store.schema import conform
@@ -40,11 +41,11 @@ def with_last_values(
         if waiting >= _HELD_ROWS:
             rows = pa.concat_tables(held)
             is_final = np.isin(_scope_ids(rows), np.concatenate(ended_before or [[]]))
-            yield "attributes", _last_values(rows.filter(is_final))
+            yield "attributes", _final_values(rows.filter(is_final))
             held, waiting = [_last_values(rows.filter(~is_final))], 0
             ended_before, ended = ended, []
     if held:
-        yield "attributes", _last_values(pa.concat_tables(held))
+        yield "attributes", _final_values(pa.concat_tables(held))
 
 
 def _has_spans(attributes: pa.Table) -> bool:
@@ -59,7 +60,7 @@ def _scope_ids(attributes: pa.Table) -> np.ndarray:
 def _decoded(records: pa.Table, lost: Counter[str]) -> pa.Table:
     flags = otherwise(integers(records, "flags"), 0)
     is_excess = flags & _IS_EXCESS != 0
-    lost.update(over_limit=int(is_excess.sum()), text_cut=np.count_nonzero(flags & _WAS_CUT))
+    lost.update(over_limit=int(is_excess.sum()), text_cut=int((flags & _WAS_CUT != 0).sum()))
     booleans = pa.array(integers(records, "int_value") == 1, mask=flags & _IS_BOOLEAN == 0)
     rows = conform("attributes", with_columns(records, bool_value=booleans))
     return rows.filter(~is_excess) if is_excess.any() else rows
@@ -73,3 +74,10 @@ def _last_values(rows: pa.Table) -> pa.Table:
     order = np.lexsort((integers(rows, "start_ns"), keys, scopes))
     is_last = np.append((np.diff(keys[order]) != 0) | (np.diff(scopes[order]) != 0), True)
     return rows if is_last.all() else rows.take(np.sort(order[is_last]))
+
+
+def _final_values(rows: pa.Table) -> pa.Table:
+    """The last values, without the keys that were set to None."""
+    rows = _last_values(rows)
+    is_valid = [pc.field(name).is_valid() for name in ("text_value", "int_value", "float_value")]
+    return rows.filter(is_valid[0] | is_valid[1] | is_valid[2])

@@ -5,6 +5,9 @@
 #include <array>
 #include <cmath>
 
+#include "core/recorder/notes.hpp"
+#include "python/attributes.hpp"
+#include "python/handle_methods.hpp"
 #include "python/handles.hpp"
 #include "python/scopes.hpp"
 #include "python/signal_handlers.hpp"
@@ -24,42 +27,71 @@ struct EntryPoint {
 struct Arguments {
   PyObject* name = nullptr;
   PyObject* second = nullptr;
-  PyObject* stream = nullptr;  // Of a step, and only by keyword.
+  PyObject* stream = nullptr;
+  bool has_attributes = false;
 };
 
-// `second` is the second parameter's name, or null. False, with a TypeError, for any other.
-bool parse(const char* function, const char* second, PyObject* const* args, size_t flags,
-           PyObject* keywords, Arguments& parsed) {
+// What an entry point takes after its name.
+struct Signature {
+  const char* usage;
+  std::string_view second;  // Empty for none.
+  bool takes_stream, takes_attributes;
+
+  // Where a keyword's value goes. Null for an attribute.
+  PyObject** place_of(PyObject* keyword, Arguments& parsed) const noexcept {
+    return is_word(keyword, "name")                      ? &parsed.name
+           : !second.empty() && is_word(keyword, second) ? &parsed.second
+           : takes_stream && is_word(keyword, "stream")  ? &parsed.stream
+                                                         : nullptr;
+  }
+};
+
+constexpr Signature kTrace = {"aco.trace() takes only name, items, stream= and attributes", "items",
+                              true, true};
+constexpr Signature kSpan = {"aco.span() takes only name and attributes", "", false, true};
+constexpr Signature kBegin = {"aco.begin() takes only name, items, stream= and attributes", "items",
+                              true, true};
+constexpr Signature kRequest = {"begin_request() takes only name, age_ns and attributes", "age_ns",
+                                false, true};
+constexpr Signature kMark = {"aco.mark() takes only name", "", false, false};
+constexpr Signature kCounter = {"aco.counter() takes only name and value", "value", false, false};
+
+// False, with a TypeError, for arguments that the signature does not take.
+[[gnu::always_inline]] inline bool parse(const Signature& signature, PyObject* const* args,
+                                         size_t flags, PyObject* keywords, Arguments& parsed) {
   const Py_ssize_t positional = PyVectorcall_NARGS(flags);
-  const bool is_step = second && std::string_view(second) == "items";
-  bool fits = positional <= (second ? 2 : 1);
+  bool fits = positional <= (signature.second.empty() ? 1 : 2);
   if (positional > 0) parsed.name = args[0];
   if (positional > 1) parsed.second = args[1];
   for (Py_ssize_t index = 0; keywords && index < PyTuple_GET_SIZE(keywords); ++index) {
-    PyObject* keyword = PyTuple_GET_ITEM(keywords, index);
-    const auto is = [&](const char* name) {
-      return PyUnicode_CompareWithASCIIString(keyword, name) == 0;
-    };
-    PyObject** target = second && is(second)      ? &parsed.second
-                        : is("name")              ? &parsed.name
-                        : is_step && is("stream") ? &parsed.stream
-                                                  : nullptr;
-    fits = fits && target && !*target;
+    PyObject** target = signature.place_of(PyTuple_GET_ITEM(keywords, index), parsed);
+    fits = fits && (target ? !*target : signature.takes_attributes);
     if (target) *target = args[positional + index];
+    parsed.has_attributes |= !target;
   }
   if (parsed.name == Py_None) parsed.name = nullptr;
   if (parsed.second == Py_None) parsed.second = nullptr;
   if (parsed.stream == Py_None) parsed.stream = nullptr;
-  if (!fits) {
-    PyErr_Format(PyExc_TypeError, "aco.%s() takes only name%s%s", function,
-                 is_step  ? ", items and "
-                 : second ? " and "
-                          : "",
-                 is_step  ? "stream="
-                 : second ? second
-                          : "");
-  }
+  if (!fits) PyErr_SetString(PyExc_TypeError, signature.usage);
   return fits;
+}
+
+// Gives a new handle its stream and attributes. False if a signal handler raised meanwhile.
+[[gnu::always_inline]] inline bool add_extras(PyObject* handle, const Signature& signature,
+                                              Arguments& given, PyObject* const* args, size_t flags,
+                                              PyObject* keywords) {
+  if (given.stream) {
+    GivenStream stream;
+    if (!parse_stream(given.stream, stream)) return false;
+    set_stream(handle, stream);
+  }
+  if (!given.has_attributes || globals.disabled) return true;
+  PyObject* const* values = args + PyVectorcall_NARGS(flags);
+  for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(keywords); ++index) {
+    PyObject* key = PyTuple_GET_ITEM(keywords, index);
+    if (!signature.place_of(key, given) && !add_attribute(handle, key, values[index])) return false;
+  }
+  return true;
 }
 
 // These three convert the host's values, and return false only if a signal handler raised
@@ -101,48 +133,55 @@ bool is_decorated(PyObject* first) {
          (PyCallable_Check(first) || Py_IS_TYPE(first, &PyClassMethod_Type));
 }
 
-[[gnu::noinline]] PyObject* open_scope(bool is_step, PyObject* const* args, size_t flags,
-                                       PyObject* keywords) {
+template <bool kIsStep>
+[[gnu::noinline]] PyObject* open_scope(PyObject* const* args, size_t flags, PyObject* keywords) {
+  constexpr const Signature& signature = kIsStep ? kTrace : kSpan;
   Arguments given;
-  if (!parse(is_step ? "trace" : "span", is_step ? "items" : nullptr, args, flags, keywords,
-             given)) {
-    return nullptr;
-  }
+  if (!parse(signature, args, flags, keywords, given)) return nullptr;
   const bool bare = is_decorated(given.name);
   if (globals.disabled) return Py_NewRef(bare ? given.name : inert_scope);
-  GivenStream stream;
   py::object name;
   int64_t items;
-  if (!parse_stream(given.stream, stream) || !as_name(bare ? nullptr : given.name, name) ||
-      !as_items(given.second, items)) {
-    return nullptr;
-  }
-  const auto scope = py::reinterpret_steal<py::object>(make_scope(name.ptr(), is_step, items));
-  if (!scope) return nullptr;
-  if (stream.object) set_stream(scope.ptr(), stream);
-  return bare ? PyObject_CallOneArg(scope.ptr(), given.name) : Py_NewRef(scope.ptr());
+  if (!as_name(bare ? nullptr : given.name, name) || !as_items(given.second, items)) return nullptr;
+  auto scope = py::reinterpret_steal<py::object>(make_scope(name.ptr(), kIsStep, items));
+  if (!scope || !add_extras(scope.ptr(), signature, given, args, flags, keywords)) return nullptr;
+  return bare ? PyObject_CallOneArg(scope.ptr(), given.name) : scope.release().ptr();
 }
 
 template <bool kIsStep>
 [[gnu::hot]] PyObject* call_scope(PyObject*, PyObject* const* args, size_t flags,
                                   PyObject* keywords) {
   if (PyVectorcall_NARGS(flags) != 1 || keywords || !PyUnicode_CheckExact(args[0])) {
-    return open_scope(kIsStep, args, flags, keywords);
+    return open_scope<kIsStep>(args, flags, keywords);
   }
   return globals.disabled ? Py_NewRef(inert_scope) : make_scope(args[0], kIsStep, kNull);
 }
 
+template <bool kIsRequest>
 PyObject* call_begin(PyObject*, PyObject* const* args, size_t flags, PyObject* keywords) {
+  constexpr const Signature& signature = kIsRequest ? kRequest : kBegin;
   Arguments given;
-  if (!parse("begin", "items", args, flags, keywords, given)) return nullptr;
-  GivenStream stream;
   py::object name;
-  int64_t items;
-  if (!parse_stream(given.stream, stream) || !as_name(given.name, name) ||
-      !as_items(given.second, items)) {
+  int64_t number;  // The items, or a request's age.
+  if (!parse(signature, args, flags, keywords, given) || !as_name(given.name, name) ||
+      !as_items(given.second, number)) {
     return nullptr;
   }
-  return make_open_step(name.ptr(), items, stream);
+  auto step = py::reinterpret_steal<py::object>(make_step(name.ptr(), kIsRequest ? kNull : number));
+  const auto age_ns = kIsRequest ? std::optional(std::max<int64_t>(number, 0)) : std::nullopt;
+  const bool has_begun = step && add_extras(step.ptr(), signature, given, args, flags, keywords) &&
+                         begin_step(step.ptr(), age_ns);
+  return has_begun ? step.release().ptr() : nullptr;
+}
+
+// For a collector that is written in Python. See note_state.
+void note_collector(std::string_view name, std::string_view state, const py::object& reason) {
+  const std::string text =
+      reason.is_none() ? ""
+                       : py::str(reason).attr("encode")("utf-8", "replace").cast<std::string>();
+  if (const Slot* slot = globals.active) {
+    note_state(slot->recorder->names(), *slot->rings, name, state, text);
+  }
 }
 
 // Calls `record(thread, slot, now_ns, parent)` if an event at this moment is being recorded.
@@ -158,9 +197,7 @@ void record_instant(Record record) {
 template <bool kIsCounter>
 PyObject* call_instant(PyObject*, PyObject* const* args, size_t flags, PyObject* keywords) {
   Arguments given;
-  if (!parse(kIsCounter ? "counter" : "mark", kIsCounter ? "value" : nullptr, args, flags, keywords,
-             given) ||
-      !prepare(false)) {
+  if (!parse(kIsCounter ? kCounter : kMark, args, flags, keywords, given) || !prepare(false)) {
     return nullptr;
   }
   if (!globals.active) Py_RETURN_NONE;
@@ -234,7 +271,11 @@ void set_traceable_call(const py::object& entry_point, const py::object& functio
 void init_entry_points(py::module_& module) {
   module.attr("trace") = make_entry_point("aco.trace", call_scope<true>);
   module.attr("span") = make_entry_point("aco.span", call_scope<false>);
-  module.attr("begin") = make_entry_point("aco.begin", call_begin);
+  module.attr("begin") = make_entry_point("aco.begin", call_begin<false>);
+  module.attr("begin_request") = make_entry_point("aco._native.begin_request", call_begin<true>);
+  module.attr("annotate") = make_entry_point("aco.annotate", call_annotate);
+  module.def("note_collector", note_collector, py::arg("name"), py::arg("state"),
+             py::arg("reason") = py::none());
   module.attr("mark") = make_entry_point("aco.mark", call_instant<false>);
   module.attr("counter") = make_entry_point("aco.counter", call_instant<true>);
   static PyMethodDef callback = {"on_collection",

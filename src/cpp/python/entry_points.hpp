@@ -4,7 +4,7 @@
 
 namespace aco::python {
 
-// Adds trace, span, begin, mark, counter, expect_steady_load, and the callback for gc.callbacks.
+// Adds trace, span and the other calls that record, and the callback for gc.callbacks.
 void init_entry_points(pybind11::module_& module);
 
 // Makes `function` what a compiler finds as the entry point's __call__, without changing what the

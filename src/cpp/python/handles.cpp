@@ -2,8 +2,13 @@
 
 #include <structmember.h>
 
+#include <algorithm>
+
+#include "python/handle.hpp"
+#include "python/handle_methods.hpp"
 #include "python/scopes.hpp"
 #include "python/span_sampling.hpp"
+#include "python/trace_ids.hpp"
 #include "python/types.hpp"
 
 namespace py = pybind11;
@@ -15,20 +20,6 @@ PyObject* inert_scope = nullptr;
 
 namespace {
 
-struct Handle {
-  PyObject_HEAD
-  vectorcallfunc call;
-  PyObject* name;  // Owned. Null when none was given.
-  int64_t items;
-  bool is_step;
-  uint32_t skipped;  // Runs that have not ended and are not being recorded.
-  Node* open;        // Owned. Its runs that have not ended, newest first; usually one.
-  // Its latest run, for summary().
-  PyObject* session;  // Owned.
-  int64_t id, step_id;
-  GivenStream stream;  // Its object is owned.
-};
-
 PyTypeObject* scope_type;
 PyTypeObject* step_type;
 PyObject* default_names[2];  // By is_step.
@@ -37,37 +28,32 @@ PyObject* default_names[2];  // By is_step.
 Handle* spare_scopes[32];
 size_t spare_count = 0;
 
-Handle& handle_of(PyObject* self) { return *reinterpret_cast<Handle*>(self); }
-
 PyObject* name_of(const Handle& handle) {
   return handle.name ? handle.name : default_names[handle.is_step];
 }
 
+[[gnu::noinline]] void record_given_attributes(const Handle& handle, Node& node) {
+  PyThreadState* thread = PyThreadState_Get();
+  for (const auto [key, value] : handle.attributes.entries()) {
+    record_attribute(thread, node, node.start_ns, key, value);
+  }
+}
+
 void remember_run(Handle& handle, Node* node) {
   node->next_of_handle = std::exchange(handle.open, node);
+  if (__builtin_expect(handle.has_extras, 0)) record_given_attributes(handle, *node);
   if (!handle.is_step) return;
   Py_XSETREF(handle.session, Py_NewRef(node->slot->session));
   handle.id = node->id;
   handle.step_id = node->step_id;
   if (handle.items == kInvalidItems) node->slot->recorder->arena()->count_invalid();
   const bool is_due = node->start_ns >= gpu_time_due_ns[node->slot->index];
-  if ((is_due || handle.stream.object) && node->is_step) begin_gpu_step(*node, handle.stream);
+  if (!(is_due || handle.stream.object) || handle.stream.object == Py_False) return;
+  if (node->is_step && !node->is_threadless) begin_gpu_step(*node, handle.stream);
 }
 
 int64_t items_of(const Handle& handle) {
   return handle.items == kInvalidItems ? kNull : handle.items;
-}
-
-// The run that an exit on this thread ends, when a scope is shared by threads, tasks or generators.
-Node** find_current_run(Handle& handle) {
-  PyThreadState* thread = PyThreadState_Get();
-  for (Node** link = &handle.open; *link; link = &(*link)->next_of_handle) {
-    const Node& run = **link;
-    if (run.generator ? is_running(thread, run.generator) : run.context == thread->context) {
-      return link;
-    }
-  }
-  return &handle.open;
 }
 
 // A consumer that stops reading a generator has not made it fail.
@@ -88,16 +74,33 @@ const char* error_name(PyObject* type) {
   }
 }
 
-// Out of line, so that a scope that records nothing saves no registers for them.
-[[gnu::hot, gnu::noinline]] PyObject* enter_recording(PyObject* self) {
-  Handle& handle = handle_of(self);
-  if (!prepare(handle.is_step)) return nullptr;
-  if (!globals.active) return Py_NewRef(self);
+[[gnu::always_inline]] inline void open_run(Handle& handle) {
   if (globals.active->recorder->terms().reviews_spans.load(std::memory_order_relaxed)) {
     enter_under_review(handle);
   } else if (Node* node = enter_scope(name_of(handle), handle.is_step)) {
     remember_run(handle, node);
   }
+}
+
+// The ids are read first, since that can raise, or stop the recorder.
+[[gnu::noinline]] PyObject* enter_with_trace_ids(PyObject* self) {
+  Handle& handle = handle_of(self);
+  TraceIds ids;
+  if (!ids.read()) return nullptr;
+  const Node* const earlier = handle.open;
+  if (globals.active) open_run(handle);
+  Node* const run = handle.open;
+  if (run && run != earlier && run->is_step) ids.record(*run, run->start_ns);
+  return Py_NewRef(self);
+}
+
+// Out of line, so that a scope that records nothing saves no registers for them.
+[[gnu::hot, gnu::noinline]] PyObject* enter_recording(PyObject* self) {
+  Handle& handle = handle_of(self);
+  if (!prepare(handle.is_step)) return nullptr;
+  if (!globals.active) return Py_NewRef(self);
+  if (handle.is_step && may_have_trace_ids()) return enter_with_trace_ids(self);
+  open_run(handle);
   return Py_NewRef(self);
 }
 
@@ -110,6 +113,7 @@ const char* error_name(PyObject* type) {
 }
 
 PyObject* enter(PyObject* self) {
+  handle_of(self).was_entered = true;
   const bool idle = !globals.active && !asks_for_recorder(handle_of(self).is_step);
   return idle ? Py_NewRef(self) : enter_recording(self);
 }
@@ -123,10 +127,10 @@ PyObject* leave(PyObject* self, PyObject* error_type) {
 
 [[gnu::noinline]] PyObject* decorate(const Handle& handle, PyObject* function) {
   PyObject* items = handle.items == kNull ? Py_NewRef(Py_None) : PyLong_FromLongLong(handle.items);
-  return PyObject_CallFunction(handle_hooks.decorate, "OOONO", function,
-                               handle.is_step ? Py_True : Py_False,
-                               handle.name ? handle.name : Py_None, items,
-                               handle.stream.object ? handle.stream.object : Py_None);
+  return PyObject_CallFunction(
+      handle_hooks.decorate, "OOONON", function, handle.is_step ? Py_True : Py_False,
+      handle.name ? handle.name : Py_None, items,
+      handle.stream.object ? handle.stream.object : Py_None, handle.attributes.to_dict());
 }
 
 // A scope is its own __enter__ and __exit__, told apart by the number of arguments. That spares
@@ -194,18 +198,20 @@ PyObject* end_step(PyObject* self, PyObject* args, PyObject* keywords) {
   Py_CLEAR(handle.session);
   Py_CLEAR(handle.stream.object);
   handle.stream = {};
+  handle.attributes.clear();
   PyTypeObject* type = Py_TYPE(self);
   if (type == scope_type && spare_count < std::size(spare_scopes)) {
     spare_scopes[spare_count++] = &handle;
     return;
   }
+  handle.attributes.~AttributeList();
   PyObject_Free(self);
   Py_DECREF(type);
 }
 
 [[gnu::hot]] void destroy_scope(PyObject* self) {
   Handle& handle = handle_of(self);
-  if (handle.open || handle.session || handle.stream.object ||
+  if (handle.open || handle.session || handle.has_extras ||
       spare_count == std::size(spare_scopes)) {
     return destroy_in_full(self);
   }
@@ -221,6 +227,7 @@ PyObject* end_step(PyObject* self, PyObject* args, PyObject* keywords) {
   handle->session = nullptr;
   handle->id = handle->step_id = kNull;
   handle->stream = {};
+  new (&handle->attributes) AttributeList();
   return handle;
 }
 
@@ -228,6 +235,7 @@ PyObject* fill(Handle* handle, PyObject* name, bool is_step, int64_t items) {
   if (!handle) return nullptr;
   handle->name = Py_XNewRef(name);
   handle->is_step = is_step;
+  handle->has_extras = handle->was_entered = false;
   handle->skipped = 0;
   handle->items = items;
   return reinterpret_cast<PyObject*>(handle);
@@ -239,8 +247,17 @@ PyObject* call_inert(PyObject* self, PyObject* const* args, size_t flags, PyObje
   return Py_NewRef(count == 0 ? self : count == 1 ? args[0] : Py_None);
 }
 
-constexpr PyMethodDef kSummary = {"summary", summary, METH_NOARGS,
-                                  "The summary of this step and all that ran inside it."};
+template <auto kFunction>
+PyMethodDef fast_method(const char* name, const char* doc) {
+  return {name, reinterpret_cast<PyCFunction>(as_slot(kFunction)), METH_FASTCALL | METH_KEYWORDS,
+          doc};
+}
+
+const PyMethodDef kSummary = {"summary", summary, METH_NOARGS,
+                              "The summary of this step and all that ran inside it."};
+const PyMethodDef kSet = fast_method<set_on_handle>("set", "Set attributes, given as keywords.");
+const PyMethodDef kToken = fast_method<token_on_handle>(
+    "token", "Record that the step has produced `count` tokens, or one.");
 
 }  // namespace
 
@@ -251,30 +268,49 @@ constexpr PyMethodDef kSummary = {"summary", summary, METH_NOARGS,
   return fill(handle, name, is_step, items);
 }
 
-void set_stream(PyObject* scope, const GivenStream& stream) {
-  handle_of(scope).stream = stream;
+PyObject* make_step(PyObject* name, int64_t items) {
+  return fill(allocate(step_type), name, true, items);
+}
+
+void set_stream(PyObject* handle, const GivenStream& stream) {
+  handle_of(handle).has_extras = true;
+  handle_of(handle).stream = stream;
   Py_XINCREF(stream.object);
 }
 
-PyObject* make_open_step(PyObject* name, int64_t items, const GivenStream& stream) {
-  if (!globals.disabled && !prepare(true)) return nullptr;
-  PyObject* self = fill(allocate(step_type), name, true, items);
-  if (self) set_stream(self, stream);
+bool add_attribute(PyObject* handle, PyObject* key, PyObject* value) {
+  handle_of(handle).has_extras = true;
+  return handle_of(handle).attributes.add(key, value);
+}
+
+bool begin_step(PyObject* step, std::optional<int64_t> age_ns) {
+  Handle& handle = handle_of(step);
+  handle.was_entered = true;
+  // Before the recorder starts, which takes time that the age does not include.
+  const int64_t arrived_ns = age_ns ? globals.clock.now_ns() - *age_ns : 0;
+  if (!globals.disabled && !prepare(true)) return false;
+  TraceIds ids;
+  if (globals.active && may_have_trace_ids() && !ids.read()) return false;
   const int64_t now = globals.clock.now_ns();
-  if (Slot* slot = self ? slot_at(now) : nullptr) {
-    Handle& handle = handle_of(self);
-    if (Node* node = open_node(PyThreadState_Get(), *slot, now, name_of(handle), nullptr, true)) {
-      remember_run(handle, node);
-    }
-  }
-  return self;
+  Slot* slot = slot_at(now);
+  const int64_t start_ns = age_ns ? std::clamp<int64_t>(arrived_ns, 1, now) : now;
+  Node* node = slot
+                   ? open_node(PyThreadState_Get(), *slot, start_ns, name_of(handle), nullptr, true)
+                   : nullptr;
+  if (!node) return true;
+  node->is_threadless = age_ns.has_value();
+  remember_run(handle, node);
+  ids.record(*node, start_ns);
+  return true;
 }
 
 void init_handles(py::module_& module) {
+  init_trace_ids();
   default_names[false] = py::str("span").release().ptr();
   default_names[true] = py::str("step").release().ptr();
 
-  static PyMethodDef scope_methods[] = {kSummary, {}};
+  static PyMethodDef scope_methods[] = {
+      kSummary, kSet, kToken, fast_method<amend_on_handle>("_amend", nullptr), {}};
   static PyMemberDef scope_members[] = {
       {"__vectorcalloffset__", T_PYSSIZET, offsetof(Handle, call), READONLY, nullptr}, {}};
   PyType_Slot scope_slots[] = {{Py_tp_dealloc, as_slot(destroy_scope)},
@@ -297,6 +333,8 @@ void init_handles(py::module_& module) {
 
   static PyMethodDef step_methods[] = {
       kSummary,
+      kSet,
+      kToken,
       {"end", reinterpret_cast<PyCFunction>(as_slot(end_step)), METH_VARARGS | METH_KEYWORDS,
        "End the step, as failed if given the exception. Later calls do nothing."},
       {}};

@@ -5,13 +5,16 @@
 
 #include <pybind11/pybind11.h>
 
+#include <optional>
+
 #include "python/streams.hpp"
 
 namespace aco::python {
 
 // Python's part, set once at import.
 struct HandleHooks {
-  PyObject* decorate = nullptr;   // (function, is_step, name, items, stream) -> function
+  // (function, is_step, name, items, stream, attributes) -> function
+  PyObject* decorate = nullptr;
   PyObject* summarize = nullptr;  // (session, id, step_id) -> Summary
 };
 extern HandleHooks handle_hooks;
@@ -24,8 +27,13 @@ void init_handles(pybind11::module_& module);
 // `name` is borrowed and may be null. `items` may be kNull or kInvalidItems.
 constexpr int64_t kInvalidItems = -1;
 PyObject* make_scope(PyObject* name, bool is_step, int64_t items);
-// For a scope that has not been entered yet.
-void set_stream(PyObject* scope, const GivenStream& stream);
-PyObject* make_open_step(PyObject* name, int64_t items, const GivenStream& stream);
+// The handle of aco.begin, before its step has begun.
+PyObject* make_step(PyObject* name, int64_t items);
+// These two are for a handle that has not been entered yet. See AttributeList::add.
+void set_stream(PyObject* handle, const GivenStream& stream);
+bool add_attribute(PyObject* handle, PyObject* key, PyObject* value);
+// With `age_ns`, it is a request that arrived that long ago and is served elsewhere, so it has no
+// GPU time or stacks. False if a signal handler raised.
+bool begin_step(PyObject* step, std::optional<int64_t> age_ns);
 
 }  // namespace aco::python

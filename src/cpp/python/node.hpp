@@ -5,7 +5,7 @@
 #include <new>
 
 #include "collectors/timing/event_pairs.hpp"
-#include "core/ring/records.hpp"
+#include "core/ring/attributes.hpp"
 
 namespace aco::python {
 
@@ -33,8 +33,10 @@ struct Node {
   bool is_step;
   // Ended in another context than it began in, or never, so it is still on that context's stack.
   bool abandoned;
-  bool skips_spans;  // Of a step, under the overhead budget.
-  bool on_gpu;       // Of a step: whether `gpu` is in use.
+  bool skips_spans;    // Of a step, under the overhead budget.
+  bool on_gpu;         // Of a step: whether `gpu` is in use.
+  bool is_threadless;  // Of a step whose work is done elsewhere, such as in another process.
+  uint8_t attribute_count;
   Slot* slot;
   uint64_t generation;
   int64_t id, parent_id, step_id, start_ns;
@@ -51,7 +53,13 @@ struct Node {
   Node* next_in_bucket;
   Node* next_of_handle;
 
+  // These four are a step's only.
+  int64_t items;      // Null unless it was set while the step was open.
+  int64_t waited_ns;  // Its row begins this long before `start_ns`.
+  int64_t tokens, latest_token_ns;
+
   GpuStep gpu;
+  NameId attribute_keys[kMostAttributes];
 };
 
 // Spare nodes, linked through `outer`, so that a span costs no allocation.

@@ -45,6 +45,8 @@ inline int64_t step_id_of(const Node* parent) noexcept { return parent ? parent-
   node->abandoned = false;
   node->skips_spans = false;
   node->on_gpu = false;
+  node->is_threadless = false;
+  node->attribute_count = 0;
   node->slot = &slot;
   node->generation = slot.generation;
   node->id = slot.next_id++;
@@ -56,6 +58,9 @@ inline int64_t step_id_of(const Node* parent) noexcept { return parent ? parent-
   node->context = node->generator = nullptr;
   node->generator_scope_id = parent ? parent->generator_scope_id : kNull;
   if (is_step) {
+    node->items = kNull;
+    node->waited_ns = node->tokens = 0;
+    node->latest_token_ns = now_ns;
     write(thread, slot, StepBeginRecord{now_ns, node->id, node->name});
   } else {
     ++slot.open_spans;
@@ -75,7 +80,9 @@ inline int64_t step_id_of(const Node* parent) noexcept { return parent ? parent-
   const int64_t now = globals.clock.now_ns();
   const NameId error_id = error ? slot.recorder->names().intern(error) : kNoName;
   if (node->is_step) {
-    write(thread, slot, StepRecord{node->start_ns, now, node->id, items, node->name, error_id});
+    write(thread, slot,
+          StepRecord{node->start_ns - node->waited_ns, now, node->id,
+                     node->items == kNull ? items : node->items, node->name, error_id});
     if (node->on_gpu) end_gpu_step(thread, *node, now);
   } else {
     --slot.open_spans;
