@@ -174,9 +174,11 @@ def test_a_bad_value_is_counted_and_never_raises(recording):
     assert (session.table("counters").num_rows, session.summary().completeness.invalid) == (0, 5)
 
 
-def test_a_misspelt_argument_raises():
-    with pytest.raises(TypeError, match="takes only name, items and stream="):
-        aco.trace("a", item=3)
+def test_an_argument_too_many_raises():
+    with pytest.raises(TypeError, match="takes only name, items, stream= and attributes"):
+        aco.trace("a", 3, 4)
+    with pytest.raises(TypeError, match="takes only name"):
+        aco.mark("a", size=3)
 
 
 def test_gc_pauses_are_recorded_with_their_step(recording):

@@ -1,4 +1,4 @@
-"""Connects the native `trace`, `span`, `begin` and the other calls that record to their Python parts.
+"""Connects `trace`, `span` and the other native calls that record to their Python parts.
 
 `import aco` runs this, so it imports nothing that it can put off.
 """
