@@ -15,8 +15,10 @@ _READERS = [
     "json.kineto",  # After those above, whose files can show its signs too.
     "json.rpd",
     "sqlite",
+    "csv.ncu",
     "csv.rocprofv3",  # Before rocprof, whose files have some of the same columns.
     "csv.rocprof",
+    "csv.rocprof_compute",
     "csv.nsys",
     "csv.statistics",
     "csv.missing_columns",

@@ -1,14 +1,20 @@
-"""A file given to `aco import`, read in chunks with its gzip compression taken off."""
+"""A file given to `aco import`, read in chunks with its compression taken off."""
 
+import bz2
 import codecs
 import gzip
 import io
+import lzma
 import os
+import re
 import shutil
 import zlib
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
+
+import pyarrow as pa
 
 from aco.config.encoding import encoding_of
 from aco.errors import AcoError
@@ -16,9 +22,15 @@ from aco.ingest import limits
 
 _CHUNK_BYTES = 1 << 20
 _HEAD_BYTES = 1 << 16
-_GZIP_MAGIC = b"\x1f\x8b"
-# An unpacked copy may take this share of the free space, so that other programs can still write.
-_MAX_DISK_SHARE = 0.9
+# A zstd stream that is cut off loses the piece that was being read.
+_ZSTD_PIECE_BYTES = 1 << 15
+_MAGICS = {
+    "gzip": rb"\x1f\x8b",
+    # pzstd starts with a frame that readers skip.
+    "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18",
+    "xz": rb"\xfd7zXZ\0",
+    "bzip2": rb"BZh[1-9]1AY",
+}
 
 
 class InputFile:
@@ -28,9 +40,13 @@ class InputFile:
     `plain_path`, since their bytes could be mistaken for UTF-16.
     """
 
-    def __init__(self, path: Path, scratch: Path, progress: Callable[[int], None]) -> None:
+    def __init__(
+        self, path: Path, scratch: Path, progress: Callable[[int], None], shown: Path | None = None
+    ) -> None:
         self.path = path
-        # Why a gzip stream ended early. The bytes before that point are still delivered.
+        # What messages call it. For a member of an archive, `path` is a copy.
+        self.shown = shown or path
+        # Why a compressed stream ended early. The bytes before that point are still delivered.
         self.damage: str | None = None
         # A folder on disk that is removed after the import.
         self.scratch = scratch
@@ -43,14 +59,15 @@ class InputFile:
         return self.path.stat().st_size
 
     @cached_property
-    def is_gzip(self) -> bool:
+    def compression(self) -> str | None:
         with self.path.open("rb") as stream:
-            return stream.read(2) == _GZIP_MAGIC
+            start = stream.read(8)
+        return next((name for name, magic in _MAGICS.items() if re.match(magic, start)), None)
 
     @property
     def name(self) -> str:
-        """The file's name without `.gz`."""
-        return self.path.name.removesuffix(".gz")
+        """The file's name without an ending such as `.gz`."""
+        return re.sub(r"\.(gz|zstd?|xz|bz2)$", "", self.path.name)
 
     @cached_property
     def binary_head(self) -> bytes:
@@ -78,18 +95,17 @@ class InputFile:
     @cached_property
     def plain_path(self) -> Path:
         """The file itself, or an unpacked copy of it, for readers that must seek."""
-        if not self.is_gzip:
+        if not self.compression:
             return self.path
         copy = self.scratch / f"unpacked-{os.urandom(4).hex()}"
-        room_bytes = int(_MAX_DISK_SHARE * shutil.disk_usage(self.scratch).free)
+        room_bytes = int(limits.MAX_DISK_SHARE * shutil.disk_usage(self.scratch).free)
         try:
             with copy.open("wb") as stream:
                 for chunk in self._unpacked(self.report_position):
                     if stream.tell() + len(chunk) > room_bytes:
                         raise self.error(
-                            f"unpacks to more than the limit of {room_bytes >> 20:,} MiB, which is "
-                            f"{_MAX_DISK_SHARE:.0%} of the free space where the session goes",
-                            "Unpack it elsewhere with gunzip, or give another folder with --out.",
+                            limits.fills_the_disk(room_bytes),
+                            "Unpack it elsewhere, or give another folder with --out.",
                         )
                     stream.write(chunk)
         except BaseException:
@@ -105,7 +121,7 @@ class InputFile:
 
     def error(self, problem: str, fix: str) -> AcoError:
         """Make an error whose message is the file's path followed by `problem`."""
-        return AcoError(f"{self.path} {problem}", fix)
+        return AcoError(f"{self.shown} {problem}", fix)
 
     def past_limit(self, problem: str) -> AcoError:
         """Make the error for a file that exceeds one of the limits on input."""
@@ -120,6 +136,8 @@ class InputFile:
         # reader, which sees all of it.
         if self._encoding in ("utf-8", "iso8859-1"):
             return chunks
+        if self._encoding == "utf-8-sig":
+            return chain([next(chunks).removeprefix(codecs.BOM_UTF8)], chunks)
         return map(str.encode, codecs.iterdecode(chunks, self._encoding, "replace"))
 
     def _limit_blanks(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -154,26 +172,45 @@ class InputFile:
         for chunk, position in self._chunks_with_positions():
             unpacked_bytes += len(chunk)
             if limits.expands_too_far(unpacked_bytes, position):
-                raise self.error(
-                    limits.EXPANDS_TOO_FAR, "If it is a real trace, unpack it with gunzip first."
-                )
+                raise self.error(limits.EXPANDS_TOO_FAR, "If it is a real trace, unpack it first.")
         self.damage, self._is_within_limit = damage, True
 
     def _chunks_with_positions(self) -> Iterator[tuple[bytes, int]]:
         """Yield each chunk, with the number of bytes that have been read from disk by then."""
         with self.path.open("rb") as stored:
-            pieces = self._gunzipped(stored) if self.is_gzip else _pieces_of(stored)
+            pieces = self._decompressed(stored) if self.compression else _pieces_of(stored)
             # gzip gives small pieces, and each chunk costs its reader a switch between threads.
             while chunk := _at_least(_CHUNK_BYTES, pieces):
                 yield chunk, stored.tell()
 
-    def _gunzipped(self, stored: io.BufferedReader) -> Iterator[bytes]:
+    def _decompressed(self, stored: io.BufferedReader) -> Iterator[bytes]:
         try:
-            yield from _pieces_of(gzip.GzipFile(fileobj=stored))
-        except EOFError:
-            self.damage = "its gzip stream is cut off"
-        except (gzip.BadGzipFile, zlib.error) as error:
-            self.damage = f"its gzip stream is damaged ({error})"
+            if self.compression == "zstd":
+                stream = pa.CompressedInputStream(_LeftOpen(stored), "zstd")
+                yield from iter(lambda: stream.read(_ZSTD_PIECE_BYTES), b"")
+            elif self.compression == "gzip":
+                yield from _pieces_of(gzip.GzipFile(fileobj=stored))
+            else:
+                yield from _pieces_of((lzma if self.compression == "xz" else bz2).open(stored))
+        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+            if isinstance(error, OSError) and error.errno:
+                raise
+            is_cut = isinstance(error, EOFError) or "Truncated" in str(error)
+            problem = "cut off" if is_cut else f"damaged ({error})"
+            self.damage = f"its {self.compression} stream is {problem}"
+
+
+class _LeftOpen(io.RawIOBase):
+    """A file for pyarrow, which closes what it has read from."""
+
+    def __init__(self, stored: io.BufferedReader) -> None:
+        self._stored = stored
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        return self._stored.read(size)
 
 
 def _pieces_of(stream: io.BufferedIOBase) -> Iterator[bytes]:

@@ -10,6 +10,11 @@ NO_TOOL_WRITES_THAT = "No profiler writes that. Check that the file is a trace, 
 MAX_EXPANSION = 200
 # Up to this much may be unpacked from a file however small it is.
 FREE_UNPACKED_BYTES = 256 << 20
+# Unpacked copies may take this share of the free space, so that other programs can still write.
+MAX_DISK_SHARE = 0.9
+MAX_MEMBERS = 10_000
+MAX_LISTED_MEMBERS = 10
+MAX_ARCHIVE_DEPTH = 3
 MAX_BLANK_BYTES = 16 << 20
 # This many lines or packets are allowed however short they are: a spreadsheet can save a million
 # empty rows. Beyond that, they must average LEAST_PIECE_BYTES.
@@ -25,6 +30,14 @@ EXPANDS_TOO_FAR = (
 def expands_too_far(unpacked_bytes: int, packed_bytes: int) -> bool:
     """Check whether compressed data has unpacked to more than the limit."""
     return unpacked_bytes > max(FREE_UNPACKED_BYTES, MAX_EXPANSION * packed_bytes)
+
+
+def fills_the_disk(room_bytes: int) -> str:
+    """Describe the limit on unpacked copies, to follow the file's name in an error."""
+    return (
+        f"unpacks to more than the limit of {room_bytes >> 20:,} MiB, which is "
+        f"{MAX_DISK_SHARE:.0%} of the free space where the session goes"
+    )
 
 
 def are_too_many(pieces: str, count: int, size_bytes: int) -> bool:

@@ -44,6 +44,8 @@ class Format:
     clock: Literal["boot", "wall", "capture"] = "boot"
     # For a tool that writes several files per run: maps a file's name to the run's name.
     run_name: Callable[[str], str] | None = None
+    # The tool makes a folder for each run, with a file or several for each host.
+    has_run_folders: bool = False
 
 
 @dataclass
@@ -98,7 +100,8 @@ class Reading:
 
         Times are on the file's own clock. Pass on rows with impossible times too: merging counts
         and removes them. Merging also fills in `source`, the ids of steps and spans, and the time
-        and thread of each launch.
+        and thread of each launch. Where time does not tell which step a row is in, give the step
+        and the row the same `step_id`, of the file's own choosing.
         """
         if unknown := set(rows.column_names) - set(spec_of(table).schema.names):
             raise ValueError(f"{table} has no column {sorted(unknown)}")

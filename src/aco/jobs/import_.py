@@ -8,7 +8,13 @@ from pathlib import Path
 from aco.api.session import Session, save_results
 from aco.errors import AcoError
 from aco.ingest.merge.alignment import align_run
-from aco.ingest.merge.inputs import list_files, read_files, split_off_models
+from aco.ingest.merge.inputs import (
+    Listed,
+    list_files,
+    read_files,
+    split_off_models,
+    with_archives_unpacked,
+)
 from aco.ingest.merge.process_files import group_by_process
 from aco.ingest.merge.provenance import describe_import, keep_raw
 from aco.ingest.merge.survey import Survey
@@ -20,7 +26,7 @@ from aco.store.scratch import scratch_folder
 
 
 def import_files(paths: Sequence[Path], root: str, raw: bool, progress: Progress) -> Session:
-    files, models = split_off_models(list_files(paths))
+    listed = list_files(paths)
     folder = session_folder(root)
     with ExitStack() as stack:
         try:
@@ -36,7 +42,7 @@ def import_files(paths: Sequence[Path], root: str, raw: bool, progress: Progress
         # The session is made out of sight, so that a kill leaves no half of one.
         draft = scratch / "draft" / folder.name
         draft.mkdir(parents=True)
-        metadata = _fill(draft, files, models, scratch, raw, progress)
+        metadata = _fill(draft, listed, scratch, raw, progress)
         # Another import that failed may have removed it.
         folder.parent.mkdir(exist_ok=True)
         draft.rename(folder)
@@ -45,18 +51,14 @@ def import_files(paths: Sequence[Path], root: str, raw: bool, progress: Progress
     return session
 
 
-def _fill(
-    folder: Path,
-    files: list[Path],
-    models: list[Path],
-    scratch: Path,
-    raw: bool,
-    progress: Progress,
-) -> Metadata:
+def _fill(folder: Path, listed: Listed, scratch: Path, raw: bool, progress: Progress) -> Metadata:
+    listed = with_archives_unpacked(listed, scratch, progress)
+    files, models = split_off_models(listed)
     inputs = read_files(files, scratch, progress)
     run = align_run(group_by_process([Survey(reading) for reading in inputs.readings]))
     write_tables(folder, run, progress)
     metadata = describe_import(folder, inputs, run, raw)
+    metadata = replace(metadata, warnings=listed.warnings + metadata.warnings)
     if models:
         # Its libraries would slow every other import.
         from aco.jobs.import_model import add_model
@@ -65,7 +67,7 @@ def _fill(
         said = add_model(folder, Bundle(folder, metadata), models, scratch)
         metadata = replace(metadata, warnings=metadata.warnings + said)
     if raw:
-        keep_raw(folder, [reading.file.path for reading in inputs.readings])
+        keep_raw(folder, [reading.file for reading in inputs.readings])
     write_metadata(folder, metadata)
     return metadata
 

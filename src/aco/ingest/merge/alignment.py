@@ -8,7 +8,9 @@ from functools import partial
 
 from aco.errors import AcoError
 from aco.ingest.merge.merged import without_merged_copies
+from aco.ingest.merge.passes import with_passes_joined
 from aco.ingest.merge.process_files import Period, ProcessFiles, connected
+from aco.ingest.merge.replicas import are_replicas, number_replicas
 
 # The ranks of a run run at the same time, but the clocks of two hosts can differ by this much.
 _HOSTS_APART_NS = 10**9
@@ -32,10 +34,11 @@ class AlignedRun:
 
 def align_run(processes: Sequence[ProcessFiles]) -> AlignedRun:
     """Aligns the processes. Raises AcoError, with a list of the runs, if they are of several."""
-    processes, left_out = without_merged_copies(processes)
+    processes, left_out = without_merged_copies(with_passes_joined(processes))
     traces = [process for process in processes if not _is_companion(process)]
     main = (
         traces
+        or [process for process in processes if process.rows("kernel_counters")]
         or [process for process in processes if process.rows("gpu_events")]
         or list(processes)
     )
@@ -43,14 +46,18 @@ def align_run(processes: Sequence[ProcessFiles]) -> AlignedRun:
     runs = connected(main, partial(_same_run, ranks_are_unique=len(set(ranks)) == len(ranks)))
     if len(runs) > 1:
         raise _unrelated(runs)
+    number_replicas(main)
     run = _on_one_clock(main, [process for process in processes if process not in main])
     return replace(run, warnings=left_out + run.warnings)
 
 
 def _is_companion(process: ProcessFiles) -> bool:
     """Whether a process holds only telemetry or the like, which could accompany any run."""
+    # Counters without times describe kernels by name, in whichever run.
+    if process.rows("kernel_counters") and process.window is None:
+        return True
     return not any(
-        survey.extents.keys() - {"gpu_events"}
+        survey.extents.keys() - {"gpu_events", "gpu_activity"}
         or survey.listed_kernel_ns()
         or "kernels" in survey.reading.rows
         for survey in process.surveys
@@ -63,9 +70,13 @@ def _same_run(one: ProcessFiles, other: ProcessFiles, ranks_are_unique: bool) ->
         return gap_ns is not None and gap_ns <= _LOGS_APART_NS
     if one.format.tool != other.format.tool:
         return False
+    if one.format.has_run_folders and len({one.host, other.host} - {None}) > 1:
+        return len({each.surveys[0].reading.file.path.parent for each in (one, other)}) == 1
     if one.rank is not None and other.rank is not None:
-        if one.rank == other.rank or len({one.world_size, other.world_size} - {None}) > 1:
+        if len({one.world_size, other.world_size} - {None}) > 1:
             return False
+        if one.rank == other.rank:
+            return gap_ns is not None and gap_ns <= 0 and are_replicas(one, other)
         if ranks_are_unique:
             on_two_hosts = len({one.host, other.host} - {None}) > 1
             return gap_ns is None or gap_ns <= (_HOSTS_APART_NS if on_two_hosts else 0)
@@ -92,7 +103,7 @@ def _gap_ns(one: ProcessFiles, other: ProcessFiles) -> int | None:
 
 def _unrelated(runs: list[list[ProcessFiles]]) -> AcoError:
     def files(run: list[ProcessFiles]) -> list[str]:
-        return [str(survey.reading.file.path) for process in run for survey in process.surveys]
+        return [str(survey.reading.file.shown) for process in run for survey in process.surveys]
 
     def describe(number: int, run: list[ProcessFiles]) -> str:
         names = [os.path.relpath(file, root) for file in files(run)]
@@ -101,9 +112,10 @@ def _unrelated(runs: list[list[ProcessFiles]]) -> AcoError:
     root = os.path.commonpath([os.path.abspath(file) for run in runs for file in files(run)])
     listed = [describe(number, run) for number, run in enumerate(runs, 1)]
     shortest: list[str] = min(map(files, runs), key=len)
+    start = "Import" if all(map(os.path.exists, shortest)) else "Unpack the archive, and import"
     return AcoError(
         f"the files are of {len(runs)} unrelated runs: {_abridged(listed, _LISTED_RUNS, '; ')}",
-        f"Import one at a time, such as `aco import {shlex.join(shortest)}`.",
+        f"{start} one at a time, such as `aco import {shlex.join(shortest)}`.",
     )
 
 

@@ -74,6 +74,27 @@ class ProcessFiles:
                 }
                 yield with_columns(piece, **filled)
 
+    def values(self, column: str, table: str) -> set[int]:
+        return set().union(*(survey.values(column, table) for survey in self.sources[table]))
+
+    def adopt(self, table: str, surveys: Sequence[Survey]) -> None:
+        """Take more of a table's rows from files of another process, as from a counter pass."""
+        self.surveys += [survey for survey in surveys if survey not in self.surveys]
+        self.sources[table] += surveys
+
+    def cycles(self) -> pa.Table | None:
+        """Rows of `kernel_windows`, if its files are the cycles of a profiler's schedule."""
+        surveys = self.sources["kernels"]
+        if not any(_are_cycles(*pair) for pair in combinations(surveys, 2)):
+            return None
+        rows = [
+            {"start_ns": whole.first_ns, "end_ns": whole.last_ns, "pid": pid}
+            for survey in surveys
+            if (whole := survey.whole)
+            for pid in survey.pids
+        ]
+        return pa.Table.from_pylist(rows)
+
     def disagreements(self) -> Iterator[str]:
         """A warning for each file whose kernels are left out and differ from those used."""
         for used in self.sources["kernels"][:1]:
@@ -129,8 +150,11 @@ def _same_process(one: Survey, other: Survey) -> bool:
             return False
     return (
         _named_alike(one, other)
-        or _is_copy(one, other)
+        # The descriptions of a host's GPUs are the same in every run.
+        or (_is_copy(one, other) and first.rows.keys() != {"devices"})
         or (first.format is not second.format and _same_kernels(one, other))
+        or (first.format.has_run_folders and _same_events(one, other))
+        or _are_cycles(one, other)
         or _lists_kernels_of(one, other)
         or _lists_kernels_of(other, one)
         or _complement(one, other)
@@ -154,7 +178,33 @@ def _is_copy(one: Survey, other: Survey) -> bool:
         second.facts,
     ):
         return False
-    return one.extents == other.extents and first.file.head == second.file.head
+    if one.extents != other.extents:
+        return False
+    return first.format.has_run_folders or first.file.head == second.file.head
+
+
+def _same_events(one: Survey, other: Survey) -> bool:
+    """Whether two files in one folder have the same operators or steps, but for rounding."""
+    return one.reading.file.path.parent == other.reading.file.path.parent and any(
+        one.extents[table].is_same_as(other.extents[table])
+        for table in one.extents.keys() & other.extents.keys() & {"operators", "steps", "spans"}
+    )
+
+
+def _are_cycles(one: Survey, other: Survey) -> bool:
+    """Whether one process wrote both files, the later going on from the earlier's step number.
+
+    A program that is run again can have the same pid, but it counts its steps from the start.
+    """
+    if one.whole is None or other.whole is None or one.wall_offset_ns != other.wall_offset_ns:
+        return False
+    earlier, later = (one, other) if one.whole.first_ns < other.whole.first_ns else (other, one)
+    return (
+        one.reading.format is other.reading.format
+        and bool(earlier.step_numbers and later.step_numbers)
+        and max(earlier.step_numbers) < min(later.step_numbers)
+        and bool(one.pids & other.pids)
+    )
 
 
 def _same_kernels(one: Survey, other: Survey) -> bool:

@@ -5,10 +5,12 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from aco.ingest.input_file import InputFile
 from aco.ingest.merge.alignment import AlignedRun
 from aco.ingest.merge.inputs import ReadFiles
 from aco.ingest.merge.process_files import ProcessFiles
 from aco.ingest.merge.survey import Survey
+from aco.ingest.reading import Reading
 from aco.store.metadata import Anchor, Collector, Metadata, Source
 
 RAW_FOLDER = "profiler/rocprof_raw"
@@ -30,7 +32,7 @@ def describe_import(folder: Path, inputs: ReadFiles, run: AlignedRun, kept_raw: 
         id=folder.name,
         kind="import",
         status="complete",
-        title=_title([survey.reading.file.path for survey, _ in used]),
+        title=_title([survey.reading.file.shown for survey, _ in used]),
         clock=run.clock if window else None,
         anchors=anchors,
         start_ns=window.first_ns if window else None,
@@ -47,12 +49,12 @@ def describe_import(folder: Path, inputs: ReadFiles, run: AlignedRun, kept_raw: 
     )
 
 
-def keep_raw(folder: Path, paths: list[Path]) -> None:
-    root = os.path.commonpath([os.path.abspath(path.parent) for path in paths])
-    for path in paths:
-        copy = folder / RAW_FOLDER / os.path.relpath(path, root)
+def keep_raw(folder: Path, files: list[InputFile]) -> None:
+    root = os.path.commonpath([os.path.abspath(file.shown.parent) for file in files])
+    for file in files:
+        copy = folder / RAW_FOLDER / os.path.relpath(file.shown, root)
         copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, copy)
+        shutil.copyfile(file.path, copy)
 
 
 def _tables_from(process: ProcessFiles, survey: Survey) -> dict[str, int]:
@@ -102,12 +104,22 @@ def _collectors(processes: list[ProcessFiles]) -> dict[str, Collector]:
     return collectors
 
 
+def _is_empty(reading: Reading) -> bool:
+    """Whether a file has no more than what a profiler writes about itself and the host."""
+    tables = {table for table, rows in reading.rows.items() if rows} - {"devices", "marks"}
+    is_inventory = reading.format.tool.endswith("smi")
+    return not (tables or is_inventory or reading.left_out.keys() - {"Trace", "overhead"})
+
+
 def _warnings(inputs: ReadFiles, run: AlignedRun, kept_raw: bool) -> Iterator[str]:
     for error in inputs.broken:
         yield f"left out: {error}"
     if unknown := [path.name for path in inputs.unknown]:
         more = f" and {len(unknown) - _NAMED_FILES} more" if len(unknown) > _NAMED_FILES else ""
         yield f"left out, as no trace that aco knows: {', '.join(unknown[:_NAMED_FILES])}{more}"
+    if all(map(_is_empty, inputs.readings)):
+        names = ", ".join(each.file.path.name for each in inputs.readings[:_NAMED_FILES])
+        yield f"the trace is empty: the profiler recorded no work in {names}"
     for reading in inputs.readings:
         yield from reading.warnings
         if reading.left_out and not any(reading.rows.values()):

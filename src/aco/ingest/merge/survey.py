@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from aco.arrays.integers import NULL, integers, with_columns
+from aco.ingest.merge.scopes import profiler_step_numbers
 from aco.ingest.reading import Reading
 from aco.store.schema import TABLES
 
@@ -87,6 +89,25 @@ class Survey:
         # Tools that merge or trim traces leave times that only look like the wall clock's.
         plausible = self.whole and self.whole.first_ns + (offset_ns or 0) > _YEAR_2000_NS
         return offset_ns if plausible else None
+
+    @cached_property
+    def pids(self) -> set[int]:
+        """The processes that its events on the host are of."""
+        return self.values("pid", "spans", "operators", "runtime_calls")
+
+    @cached_property
+    def step_numbers(self) -> set[int]:
+        """The numbers of its `ProfilerStep#N` annotations."""
+        named = (piece for piece in self.pieces("spans") if "name" in piece.column_names)
+        numbers = (profiler_step_numbers(piece).drop_null().to_pylist() for piece in named)
+        return set().union(*numbers)
+
+    def values(self, column: str, *tables: str) -> set[int]:
+        """The different values in a column of integers."""
+        pieces = (piece for table in tables for piece in self.pieces(table))
+        return set().union(*(np.unique(integers(each, column)).tolist() for each in pieces)) - {
+            NULL
+        }
 
     def rows(self, table: str) -> int:
         return self.reading.rows.get(table, 0) - self.invalid.get(table, 0)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from aco.ingest.merge.launches import Launches
 from aco.ingest.merge.process_files import ProcessFiles
 from aco.ingest.merge.scopes import Scopes
 from aco.ingest.read_ahead import read_ahead
+from aco.ingest.serving.engine_steps import Pieces
 from aco.store.bundle import writing_tables
 from aco.store.progress import Progress
 from aco.store.schema import TABLES, conform, constant
@@ -25,9 +27,10 @@ def write_tables(folder: Path, run: AlignedRun, progress: Progress) -> None:
     descriptions = defaultdict(list)
     with writing_tables(folder) as writer:
         for process, shift_ns in run.shifts_ns.items():
-            scopes = Scopes(_pieces(process, "steps"), _pieces(process, "spans"), next_id)
+            launched = partial(_launched, process, _launches(process))
+            scopes = Scopes(launched("steps"), launched("spans"), next_id, launched)
             next_id = scopes.next_id
-            for table, rows in read_ahead(_linked(process, scopes)):
+            for table, rows in read_ahead(_linked(process, launched, scopes)):
                 if TABLES[table].identified_by:
                     descriptions[table].append(conform(table, rows).cast(TABLES[table].schema))
                 else:
@@ -42,22 +45,44 @@ def write_tables(folder: Path, run: AlignedRun, progress: Progress) -> None:
             writer.append(table, distinct)
 
 
-def _linked(process: ProcessFiles, scopes: Scopes) -> Iterator[tuple[str, pa.Table]]:
-    """The rows of every table, linked to their launches, spans and steps."""
+def _launches(process: ProcessFiles) -> Launches:
     if process.rows("runtime_calls"):
-        launches = Launches(process.pieces("runtime_calls"), "correlation_id")
-    else:
-        launches = Launches(process.pieces("operators"), "operator_id")
+        return Launches(process.pieces("runtime_calls"), "correlation_id")
+    return Launches(process.pieces("operators"), "operator_id")
+
+
+def _launched(process: ProcessFiles, launches: Launches, table: str) -> Iterator[pa.Table]:
+    """The table's rows. Device work has the time and thread of its launch."""
+    for rows in _pieces(process, table):
+        yield launches.link(rows) if TABLES[table].is_device_work else rows
+
+
+def _linked(
+    process: ProcessFiles, pieces: Pieces, scopes: Scopes
+) -> Iterator[tuple[str, pa.Table]]:
+    """The rows of every table, linked to their launches, spans and steps."""
     for table, spec in TABLES.items():
-        if table in ("steps", "spans"):
+        if table in ("steps", "spans", "attributes", "devices"):
             continue
         is_in_steps = spec.is_timed and "step_id" in spec.schema.names and not spec.holds_steps
-        for rows in _pieces(process, table):
-            if spec.is_device_work:
-                rows = launches.link(rows)
+        for rows in pieces(table):
             yield table, scopes.place(table, rows) if is_in_steps else rows
+    for rows in pieces("devices"):
+        yield "devices", _numbered(rows, process)
+    for rows in scopes.attributes(pieces("attributes")):
+        yield "attributes", rows
+    if windows := process.cycles():
+        yield "kernel_windows", windows
     yield "spans", scopes.spans
     yield "steps", scopes.steps()
+
+
+def _numbered(devices: pa.Table, process: ProcessFiles) -> pa.Table:
+    """A lone description without a number is that of every GPU that ran the process's kernels."""
+    is_lone = process.rows("devices") == 1 and integers(devices, "device")[0] == NULL
+    if not (is_lone and (used := sorted(process.values("device", "kernels")))):
+        return devices
+    return with_columns(devices.take([0] * len(used)), device=np.array(used))
 
 
 def _pieces(process: ProcessFiles, table: str) -> Iterator[pa.Table]:

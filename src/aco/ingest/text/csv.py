@@ -40,6 +40,12 @@ class Dialect:
     # Matches a line that gives the time of the rows below it. That time fills an extra column,
     # `timestamp`.
     time_line: re.Pattern[str] | None = None
+    # Matches the start of a line of the tool's own log.
+    log_line: re.Pattern[str] | None = None
+    # The key of a column that rows may leave out, with all those after it.
+    optional_from: str | None = None
+    # A row without a first cell gives the units, which are added to the labels as ` [unit]`.
+    has_units_row: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,6 +77,22 @@ def find_header(file: InputFile, dialect: Dialect) -> Header | None:
     """Find the dialect's header in the file's first lines, with any of the separators."""
     headers = _possible_headers(file)
     return next((header for header in headers if dialect.is_header(header.labels)), None)
+
+
+def find_late_header(
+    file: InputFile, dialect: Dialect, signs: Sequence[bytes], label: str
+) -> Header | None:
+    """Like `find_header`, for a header that has `label` and may end anywhere in the first block.
+
+    That longer search is only made if the start of the file has one of `signs`.
+    """
+    if not any(sign in file.head for sign in signs):
+        return find_header(file, dialect)
+    for number, line in enumerate(head_text(file, _BLOCK_BYTES).split("\n"), 1):
+        for delimiter in DELIMITERS if label in line else "":
+            if dialect.is_header(labels := _labels(split_line(line, delimiter))):
+                return Header(labels, delimiter, number)
+    return find_header(file, dialect)
 
 
 def read_rows(
@@ -220,6 +242,10 @@ class _Parser:
             cells = self._cells(line)
             if not "".join(cells).strip() or self._take_time_line(line):
                 continue
+            if self._dialect.log_line and self._dialect.log_line.match(line):
+                continue
+            if self._take_units(cells):
+                continue
             if not any(map(str.isdigit, cells)) and self._dialect.is_header(_labels(cells)):
                 if _labels(cells) != self._labels:
                     if rows:
@@ -234,6 +260,16 @@ class _Parser:
                 self._reading.unreadable += 1
         if rows:
             yield self._batch(rows, times)
+
+    def _take_units(self, cells: list[str]) -> bool:
+        """Check whether this is the dialect's row of units. If so, add them to the labels."""
+        if not self._dialect.has_units_row or cells[0].strip() or len(cells) != len(self._labels):
+            return False
+        self._labels = tuple(
+            f"{label} [{unit}]" if unit and "[" not in label else label
+            for label, unit in zip(self._labels, _labels(cells), strict=True)
+        )
+        return True
 
     def _is_remark(self, line: str, cells: list[str]) -> bool:
         """Check for a line that a person added: a comment, a row of units or a row of sums.
@@ -284,6 +320,8 @@ class _Parser:
         if len(cells) < width and not any(self._labels[len(cells) :]):
             return cells + [""] * (width - len(cells))
         keys = [key_of(label) for label in self._labels]
+        if len(cells) < width and self._dialect.optional_from in keys[: len(cells) + 1]:
+            return cells + [""] * (width - len(cells))
         free = next((keys.index(key) for key in self._dialect.free_text if key in keys), None)
         if free is None or len(pieces := line.split(self._delimiter)) < width:
             return None

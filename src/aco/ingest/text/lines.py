@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from aco.config.encoding import decode
+from aco.config.encoding import as_utf8
 from aco.ingest import limits
 from aco.ingest.input_file import InputFile
 
@@ -12,9 +12,10 @@ MAX_LINE_BYTES = 16 << 20
 _PADDING = b"\0\x1a"
 
 
-def head_text(file: InputFile) -> str:
+def head_text(file: InputFile, size_bytes: int | None = None) -> str:
     """Return the start of the file as text, for recognising its format."""
-    return _as_unix_utf8(file.head.rstrip(_PADDING)).decode()
+    head = file.start(size_bytes) if size_bytes else file.head
+    return _as_unix_utf8(head.rstrip(_PADDING)).decode()
 
 
 def line_blocks(file: InputFile) -> Iterator[bytes]:
@@ -46,7 +47,7 @@ def lines(file: InputFile) -> Iterator[str]:
 
 
 def _as_unix_utf8(block: bytes) -> bytes:
-    return _with_unix_line_ends(block if block.isascii() else decode(block).encode())
+    return _with_unix_line_ends(block if block.isascii() else as_utf8(block))
 
 
 def _with_unix_line_ends(data: bytes) -> bytes:

@@ -65,6 +65,12 @@ class TextRows:
         )
         return pa.concat_arrays([cells[:-1], pa.nulls(1, pa.string())])
 
+    def stacked(self, places: Sequence[int]) -> pa.Array:
+        """Return `cells` of these columns, one after the other. It is quicker for thousands."""
+        columns = [self.cells(at) if at == self.cut_column else self._columns[at] for at in places]
+        cells = pc.utf8_trim_whitespace(pa.concat_arrays([pa.array([], pa.string()), *columns]))
+        return only(pc.not_equal(cells, ""), cells)
+
     def text(self, *keys: str) -> pa.Array:
         place = self._place(keys)
         return pa.nulls(self.count, pa.string()) if place is None else self.cells(place)

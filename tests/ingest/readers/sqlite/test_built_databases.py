@@ -243,11 +243,11 @@ def test_nsys_finds_the_gpu_behind_each_process_device_0():
     assert found(reading, "kernels", "pid device graph_id") == [(70, 3, 4), (80, 5, None)]
 
 
-def test_nsys_graph_level_traces_name_the_flag_that_shows_their_kernels():
+def test_nsys_graph_level_records_are_device_time():
     reading = nsys(CUPTI_ACTIVITY_KIND_GRAPH_TRACE=rows("start end graphId", (1, 9, 2)))
     assert "--cuda-graph-trace=node" in reading.warnings[0]
-    assert "kernels" not in reading.rows
-    assert reading.left_out == {"CUPTI_ACTIVITY_KIND_GRAPH_TRACE": 1}
+    assert found(reading, "kernels", "name start_ns end_ns graph_id") == [("CUDA graph 2", 1, 9, 2)]
+    assert not reading.left_out
 
 
 @pytest.mark.parametrize(("normalized", "offset_ns"), [("false", 995), ("true", -5)])

@@ -77,6 +77,11 @@ def _add_gpu_work(rows: TextRows, devices: _Devices) -> None:
     sizes = _bytes(rows, "bytes")
     # nsys rounds a small copy to 0.000 MB, so its size is unknown.
     of_copies = {"size_bytes": only(pc.greater(sizes, 0), sizes)}
+    memory = (rows.text(key).fill_null("") for key in ("srcmemkd", "dstmemkd"))
+    is_pageable = matches(pc.binary_join_element_wise(*memory, " "), "(?i)pageable")
+    shared["name"] = pc.binary_join_element_wise(
+        shared["name"], pc.if_else(is_pageable, " (Pageable)", ""), ""
+    )
     events = rows.whole(shared | of_kernels | of_copies, "start_ns", "end_ns")
     is_kernel = pc.field("grid_x").is_valid() | pc.field("block_x").is_valid()
     rows.reading.add("kernels", events.filter(is_kernel).select([*shared, *of_kernels]))

@@ -1,11 +1,13 @@
-"""The CSV files of rocprof v1 and of rocprofv2's file plugin."""
+"""The CSV files of rocprof v1 and of rocprofv2's file plugin, which rocprof-compute also writes."""
 
 import re
 from collections.abc import Callable
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from aco.arrays.integers import with_columns
 from aco.ingest.input_file import InputFile
 from aco.ingest.readers.copy_kinds import copy_kinds
 from aco.ingest.readers.csv import amd_columns
@@ -15,13 +17,15 @@ from aco.ingest.reading import Format, Reading
 from aco.ingest.text.csv import Dialect, find_header, keys_of, read_rows, refuse_if_unreadable
 from aco.ingest.text.numbers import matches, reals
 from aco.ingest.text.rows import TextRows
-from aco.store.schema import constant
+from aco.store.schema import conform
 
-# Any other column of a dispatch file is a counter.
+# Any other column of a dispatch file is a counter. rocprof-compute joins its passes side by side,
+# and numbers the columns that repeat.
 _DISPATCH_KEYS = re.compile(
-    r"|index|(dispatch|gpu|queue|kernel|correlation|node)id|queueindex|kernelname|[pt]id|grd|wgr"
-    r"|lds|scr|(arch|accum)?vgpr|sgpr|fbar|sig|obj|(grid|workgroup|wave)size|ldsperworkgroup"
+    r"|(index|(dispatch|gpu|queue|kernel|correlation|node)id|queueindex|kernelname|[pt]id|grd|wgr"
+    r"|lds|scr|(arch|accum)?vgpr|sgpr|fbar|sig|obj|(grid|workgroup|wave)size|ldsperworkgroup|guid"
     r"|scratchperworkitem|(dispatch|begin|end|complete|duration)ns|(start|end|stop)timestamp"
+    r"|unnamed)\d*"
 )
 _V2_PREFIX = re.compile(r"^(results|(hip_api|hsa_api|roctx|hcc_ops|async_copy)_trace)_", re.I)
 
@@ -39,14 +43,18 @@ def _add_dispatches(rows: TextRows) -> None:
             "lists kernels without their times",
             "Record again with `rocprof --timestamp on` or `rocprof --stats`.",
         )
-    for place in counters:
-        cells = rows.cells(place)
-        values = reals(rows.numbers(cells))
-        if not_numbers := values.null_count - cells.null_count:
-            reading.left_out["counter values that are no numbers"] += not_numbers
-        columns = {"name": constant(rows.labels[place], rows.count), "value": values}
-        counted = pa.table(amd_columns.counters_of(kernels) | columns).filter(values.is_valid())
-        reading.add_any("kernel_counters", counted)
+    cells = rows.stacked(counters)
+    values = reals(rows.numbers(cells))
+    if not_numbers := values.null_count - cells.null_count:
+        reading.left_out["counter values that are no numbers"] += not_numbers
+    names = pa.array([rows.labels[place] for place in counters], pa.string()).dictionary_encode()
+    dispatches = conform("kernel_counters", pa.table(amd_columns.counters_of(kernels)))
+    counted = with_columns(
+        dispatches.take(np.tile(np.arange(rows.count), len(counters))),
+        name=names.take(np.repeat(np.arange(len(counters)), rows.count)),
+        value=values,
+    )
+    reading.add_any("kernel_counters", counted.filter(values.is_valid()))
 
 
 def _add_calls(rows: TextRows) -> None:

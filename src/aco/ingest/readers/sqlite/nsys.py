@@ -72,13 +72,14 @@ def recognise(database: Database) -> bool:
 
 def read(database: Database, reading: Reading) -> None:
     if any(table.startswith("CUPTI_") for table in database.tables):
-        reading.covers("copies", *([] if database.count(_GRAPHS) else ["kernels"]))
+        reading.covers("copies", "kernels")
     database.derive(
         "visible(pid INTEGER, ordinal INTEGER, gpu, PRIMARY KEY (pid, ordinal))",
         "TARGET_INFO_CUDA_DEVICE",
         "t.pid, t.cudaId, t.gpuId",
     )
     _read_kernels(database, reading)
+    _read_graphs(database, reading)
     _read_copies(database, reading)
     _read_waits(database, reading)
     _read_calls(database, reading)
@@ -103,11 +104,25 @@ def _read_kernels(database: Database, reading: Reading) -> None:
             reading.add("kernels", with_columns(rows, name=names))
 
 
+def _read_graphs(database: Database, reading: Reading) -> None:
+    """Add each launch of a graph that was traced as a whole, as one kernel."""
+    for rows in database.batches(_GRAPHS, _WORK | {"graph_id": "t.graphId"}, joins=_DEVICE):
+        names = mapped(rows["graph_id"].fill_null(0), "CUDA graph {}".format)
+        reading.add("kernels", with_columns(rows, name=names))
+
+
 def _read_copies(database: Database, reading: Reading) -> None:
     columns = _WORK | {"size_bytes": "t.bytes"}
-    for rows in database.batches(_COPIES, columns | {"kind": "t.copyKind"}, joins=_DEVICE):
+    # In ENUM_CUDA_MEM_KIND, 0 is pageable memory.
+    detail = {"kind": "t.copyKind", "name": "t.srcKind = 0 OR t.dstKind = 0"}
+    for rows in database.batches(_COPIES, columns | detail, joins=_DEVICE):
         codes = rows["kind"].fill_null(0)
-        names = mapped(codes, lambda code: f"Memcpy {_COPY_KINDS.get(code, _UNKNOWN_COPY)[0]}")
+        names = pc.binary_join_element_wise(
+            mapped(codes, lambda code: _COPY_KINDS.get(code, _UNKNOWN_COPY)[0], pa.string()),
+            pc.if_else(pc.equal(rows["name"].fill_null(0), 1), " (Pageable)", ""),
+            "",
+        )
+        names = mapped(names, "Memcpy {}".format)
         kinds = mapped(codes, lambda code: _COPY_KINDS.get(code, _UNKNOWN_COPY)[1])
         reading.add("copies", with_columns(rows, name=names, kind=kinds))
     for rows in database.batches(_FILLS, columns, joins=_DEVICE):
@@ -200,12 +215,12 @@ def _report_gaps(database: Database, reading: Reading) -> None:
     """Warn of events that Nsight Systems missed, and count those in tables that aco skips."""
     if launches := database.count(_GRAPHS):
         reading.warn(
-            f"traced {launches} CUDA graph launches as wholes, so their kernels are missing; "
-            "record with `nsys profile --cuda-graph-trace=node`"
+            f"traced {launches} CUDA graph launches as wholes, so each counts as one kernel; to "
+            "see the kernels in them, record with `nsys profile --cuda-graph-trace=node`"
         )
     if database.value(_DIAGNOSTICS, "1", "t.text LIKE 'Not all CUDA events%'"):
         reading.warn("says that Nsight Systems may not have collected all CUDA events")
-    known = {*_KERNELS, *_CALLS, _COPIES, _FILLS, _WAITS, _NVTX, _DIAGNOSTICS}
+    known = {*_KERNELS, *_CALLS, _COPIES, _FILLS, _WAITS, _GRAPHS, _NVTX, _DIAGNOSTICS}
     for table in database.tables:
         timed = not {"start", "timestamp"}.isdisjoint(database.columns(table))
         if timed and table not in known and database.count(table):
