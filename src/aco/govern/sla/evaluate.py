@@ -1,6 +1,7 @@
 """Checking figures against an SLA. The daemon uses this, so it must not import pyarrow."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
@@ -10,7 +11,8 @@ import numpy as np
 from aco.analyze.pace import gpu_sets_pace
 from aco.arrays.histogram import Histogram, Integers, bounds_ns, histogram_of, merged, middle_ns
 from aco.govern.sla.limits import Limit, Sla
-from aco.govern.sla.quantities import DERIVED, METRICS, LimitSide, Unit, percent_of, quantity_of
+from aco.govern.sla.quantities import DERIVED, METRICS, LimitSide, Unit, is_of_requests, percent_of, quantity_of, serving_time_of
+from aco.govern.sla.serving import ServingFigures, count_good
 
 SCHEMA_VERSION = 1
 SlaStatus = Literal["pass", "warn", "inconclusive", "breach"]
@@ -50,6 +52,8 @@ class Figures:
     # The mean of the GPU that drew most, and the energy of all of them.
     power_w: float | None = None
     energy_j: float | None = None
+    # None unless the steps are requests that give tokens, or are queued.
+    serving: ServingFigures | None = None
     derived: Mapping[str, float | None] = field(default_factory=dict)
     # Why a metric is unknown, by its name in the file.
     missing: Mapping[str, str] = field(default_factory=dict)
@@ -93,18 +97,28 @@ class SlaResult:
 
 
 def evaluate(sla: Sla, figures: Figures) -> list[Finding]:
-    """A finding for each limit that covers the figures."""
-    return [_judge(limit, figures) for limit in sla.limits_for(figures.model, figures.step)]
+    """A finding for each limit that covers the figures. Limits on tokens cover only requests."""
+    findings = []
+    for limit in sla.limits_for(figures.model, figures.step):
+        if not is_of_requests(limit.metric):
+            findings.append(_judge(limit, figures))
+        elif figures.serving is not None:
+            findings.append(_judge_serving(limit, figures, figures.serving))
+    return findings
 
 
 def evaluate_all(sla: Sla, windows: list[Figures]) -> list[Finding]:
     """Evaluate several sets of figures. A limit that covers none of them is inconclusive."""
     findings = [finding for figures in windows for finding in evaluate(sla, figures)]
     for rule in sla.limits:
-        if not any(rule.covers(figures.model, figures.step) for figures in windows):
-            absent = Figures(rule.model, rule.step)
-            reason = _why_uncovered(windows, by_model=rule.model is not None)
-            findings += [_finding(own, absent, "inconclusive", None, reason) for own in rule.limits]
+        covered = [figures for figures in windows if rule.covers(figures.model, figures.step)]
+        unjudged, reason = rule.limits, _why_uncovered(windows, by_model=rule.model is not None)
+        if covered:
+            has_requests = any(figures.serving is not None for figures in covered)
+            unjudged = [own for own in unjudged if is_of_requests(own.metric) and not has_requests]
+            reason = "no step that it covers gave tokens"
+        absent = Figures(rule.model, rule.step)
+        findings += [_finding(own, absent, "inconclusive", None, reason) for own in unjudged]
     return findings
 
 
@@ -149,6 +163,26 @@ def _judge(limit: Limit, figures: Figures) -> Finding:
     return finding
 
 
+def _judge_serving(limit: Limit, figures: Figures, serving: ServingFigures) -> Finding:
+    """Check a limit on requests. Each of their times is judged as a latency is."""
+    if found := serving_time_of(limit.metric):
+        time, statistic = found
+        times, unended_ns = serving.times_of(time)
+        missing = {statistic: "no request of the window has such a time"}
+        own = Figures(figures.model, figures.step, open_ages_ns=unended_ns, missing=missing)
+        own = replace(own if times is None else _with_latency(own, times), lost=figures.lost)
+        finding = _judge(replace(limit, metric=statistic), own)
+        reason = finding.reason
+        if reason and time == "inter_token" and "still open" not in reason:
+            reason = re.sub(r"(?<=\d) steps(?! were)", " tokens", reason)
+        return replace(finding, metric=limit.metric, reason=reason)
+    finding = _judge_alone(limit, figures)
+    if figures.lost and finding.status != "inconclusive" and _lost_could_decide(limit, figures):
+        reason = f"{figures.lost:,} steps were dropped, and they could decide it"
+        return replace(finding, status="inconclusive", reason=reason)
+    return finding
+
+
 def _with_latency(figures: Figures, latency: Histogram | Integers) -> Figures:
     if isinstance(latency, Histogram):
         total_ns = int(middle_ns(latency.buckets).astype(float) @ latency.counts)
@@ -179,6 +213,12 @@ def _with_more(figures: Figures, times_ns: Sequence[int], repeats: int = 1) -> F
 
 def _lost_could_decide(limit: Limit, figures: Figures) -> bool:
     """Whether the lost steps, had they all gone well or all badly, could change the outcome."""
+    if limit.metric == "goodput" and figures.serving:
+        statuses = (
+            _judge_alone(limit, replace(figures, serving=figures.serving.with_more(*more))).status
+            for more in ((figures.lost, 0), (0, figures.lost))
+        )
+        return len({status == "breach" for status in statuses}) > 1
     best, worst_case = (_with_more(figures, [ns], figures.lost) for ns in (0, _LOST_STEP_NS))
     if figures.failed is not None:
         worst_case = replace(worst_case, failed=figures.failed + figures.lost)
@@ -189,7 +229,7 @@ def _lost_could_decide(limit: Limit, figures: Figures) -> bool:
 
 def _judge_alone(limit: Limit, figures: Figures) -> Finding:
     """Check a limit against the figures just as they are."""
-    value = _value(limit.metric, figures)
+    value = _goodput(limit, figures) if limit.good_ns else _value(limit.metric, figures)
     if value is None or not math.isfinite(value):
         usual = "there are no steps" if figures.count == 0 else "it was not measured"
         return _finding(
@@ -220,13 +260,21 @@ def _finding(
         metric=limit.metric,
         status=status,
         value=value,
-        unit=(quantity_of(limit.metric) or METRICS["median"]).unit,
+        unit="ratio" if limit.is_share else (quantity_of(limit.metric) or METRICS["median"]).unit,
         side=limit.side,
         limit=limit.limit,
         warn=limit.warn,
         steps=figures.count,
         reason=reason,
     )
+
+
+def _goodput(limit: Limit, figures: Figures) -> float | None:
+    counts = figures.serving and count_good(figures.serving, dict(limit.good_ns))
+    if not counts:
+        return None
+    good, judged = counts
+    return _per(good, judged if limit.is_share else figures.window_ns and figures.window_ns / 1e9)
 
 
 def _value(metric: str, figures: Figures) -> float | None:
@@ -242,6 +290,7 @@ def _value(metric: str, figures: Figures) -> float | None:
         "slowest": figures.max_ns or _percentile_ns(figures, 100),
         "throughput": _per(items, seconds),
         "step_rate": _per(count, seconds),
+        "token_rate": _per(figures.serving.output_tokens if figures.serving else None, seconds),
         "error_rate": _per(figures.failed, count),
         "memory": figures.memory_bytes,
         "gpu_memory": figures.gpu_memory_bytes,

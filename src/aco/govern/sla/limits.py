@@ -3,17 +3,19 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from aco.config.yaml_file import Document, Strict, read_yaml
-from aco.govern.sla.quantities import METRICS, LimitSide, Quantity, parse_amount, quantity_of
+from aco.govern.sla.quantities import GOODPUT_SHARE, METRICS, LimitSide, Quantity, is_statistic, parse_amount, quantity_of, serving_time_of
 
 _SCOPE_KEYS = ("model", "step")
 _LEVEL_KEYS = ("max", "min", "warn")
+# What a request must keep within to count for goodput.
+_GOOD_KEYS = ("ttft", "inter_token", "duration")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,9 @@ class Limit:
     side: LimitSide
     limit: float | None
     warn: float | None
+    # For goodput: whether it is a share and not a rate, and the times that a good request keeps.
+    is_share: bool = False
+    good_ns: tuple[tuple[str, float], ...] = ()
 
 
 class Rule(Strict):
@@ -48,17 +53,23 @@ class Rule(Strict):
     def _from_keys(cls, written: Any) -> Any:
         if not isinstance(written, dict):
             raise ValueError("Write limits as `metric: amount` lines, such as `p99: 50ms`")
-        scope, limits = {}, []
+        scope, limits, goodputs = {}, [], []
         for key, value in written.items():
             if (word := _word(key)) in _SCOPE_KEYS:
                 with _located_at(value, key):
                     if not (value and isinstance(value, str)):
                         raise ValueError("Write one name, in which * stands for any text")
                 scope[word] = value
+            elif word == "goodput":
+                goodputs.append((key, value))
+            elif serving_time_of(word):
+                limits += _serving_limits(key, value)
             elif quantity := quantity_of(word):
                 limits += _limits(key, value, quantity)
             else:
                 raise _unknown(value, key)
+        for key, value in goodputs:
+            limits += _goodput_limits(key, value, limits)
         if not limits:
             raise ValueError("Add a limit, such as `p99: 50ms`")
         return scope | {"limits": limits}
@@ -76,12 +87,12 @@ class Sla(Document):
 
         Narrowness is judged by step first, and then by model.
         """
-        held: dict[tuple[str, LimitSide], list[tuple[tuple[int, int], Limit]]] = {}
+        held: dict[tuple[str, LimitSide, bool], list[tuple[tuple[int, int], Limit]]] = {}
         for rule in self.limits:
             if rule.covers(model, step):
                 rank = (_narrowness(rule.step), _narrowness(rule.model))
                 for limit in rule.limits:
-                    held.setdefault((limit.metric, limit.side), []).append((rank, limit))
+                    held.setdefault((limit.metric, limit.side, limit.is_share), []).append((rank, limit))
         return [
             limit
             for rivals in held.values()
@@ -131,16 +142,53 @@ def matches(pattern: str | None, name: str | None) -> bool:
     return bool(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), name, re.DOTALL))
 
 
-def _limits(key: str, written: Any, quantity: Quantity) -> list[Limit]:
+def _serving_limits(key: str, written: Any) -> list[Limit]:
+    """Parse `ttft_p99: 1s`, or `ttft: {p50: 200ms, p99: 1s}`, and their like."""
+    time, statistic = serving_time_of(_word(key)) or ("", "")
+    quantity = METRICS["median"]
+    if not (isinstance(written, dict) and any(is_statistic(_word(own)) for own in written)):
+        return [replace(own, metric=f"{time}_{statistic}") for own in _limits(key, written, quantity)]
+    limits = []
+    for inner, value in written.items():
+        if not is_statistic(_word(inner)):
+            raise _unknown(value, key, inner)
+        limits += _limits(inner, value, quantity, key)
+    return [replace(own, metric=f"{time}_{own.metric}") for own in limits]
+
+
+def _goodput_limits(key: str, written: Any, beside: list[Limit]) -> list[Limit]:
+    """Parse goodput. Without times of its own, it takes the loosest that its rule has."""
+    good_ns: dict[str, float] = {}
+    levels = {}
+    for inner, value in written.items() if isinstance(written, dict) else [("min", written)]:
+        if (word := (serving_time_of(_word(inner)) or [_word(inner)])[0]) in _GOOD_KEYS:
+            with _located_at(value, key, inner):
+                good_ns[word] = parse_amount(value, METRICS["median"])
+        else:
+            levels[inner] = value
+    for limit in () if good_ns else beside:
+        time = (serving_time_of(limit.metric) or ["duration" * is_statistic(limit.metric)])[0]
+        if time in _GOOD_KEYS and limit.side == "max" and limit.limit is not None:
+            good_ns[time] = max(good_ns.get(time, 0), limit.limit)
+    is_share = any(re.search("%|percent", str(value)) for value in levels.values())
+    quantity = GOODPUT_SHARE if is_share else METRICS["goodput"]
+    limits = _limits(key, levels if isinstance(written, dict) else written, quantity)
+    with _located_at(written, key):
+        if not good_ns:
+            raise ValueError("Say what a good request is, as in `{min: 95%, ttft: 500ms}`")
+    return [replace(own, is_share=is_share, good_ns=tuple(good_ns.items())) for own in limits]
+
+
+def _limits(key: str, written: Any, quantity: Quantity, *outer: str) -> list[Limit]:
     """Parse one metric's value: a bare amount, or a mapping of max, min and warn."""
     amounts = {}
     for level, value in written.items() if isinstance(written, dict) else [(None, written)]:
-        place = (key,) if level is None else (key, level)
+        place = (*outer, key) if level is None else (*outer, key, level)
         if level is not None and _word(level) not in _LEVEL_KEYS:
             raise _unknown(value, *place)
         with _located_at(value, *place):
             amounts[_word(level or quantity.side)] = parse_amount(value, quantity)
-    with _located_at(written, key):
+    with _located_at(written, *outer, key):
         if not amounts:
             raise ValueError(f"Write an amount such as {quantity.example}")
         if amounts.get("min", 0) > amounts.get("max", float("inf")):

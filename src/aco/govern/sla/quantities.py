@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Literal
 
@@ -72,11 +72,20 @@ DERIVED = {
     "clock_variation": _SHARE,
     "ctx_switches": _NUMBER,
 }
+# Times of requests. Each takes any statistic that latency does, as in `ttft_p99`.
+SERVING_TIMES = ("ttft", "inter_token", "queue")
+_OTHER_NAMES = {"time_to_first_token": "ttft", "itl": "inter_token", "time_between_tokens": "inter_token"}
+_REQUEST_RATE = _rate("step steps req request requests", "qps rps hz")
+# Goodput may also be a share of the requests.
+GOODPUT_SHARE = Quantity("ratio", _PERCENT, "95% or 20/s", "min")
 # Any other percentile is allowed too.
 METRICS = {
     **dict.fromkeys(("median", "p50", "p90", "p95", "p99", "p99.9", "mean", "slowest"), _TIME),
     "throughput": _rate("item items token tokens image images sample samples", "fps"),
-    "step_rate": _rate("step steps req request requests", "qps rps hz"),
+    "step_rate": _REQUEST_RATE,
+    **{f"{time}_{own}": _TIME for time in SERVING_TIMES for own in ("median", "p99", "mean")},
+    "token_rate": _rate("token tokens", "tps"),
+    "goodput": replace(_REQUEST_RATE, example="20/s or 95%"),
     # A bare 0.5 could be meant as either half or 0.5%.
     "error_rate": Quantity("ratio", _PERCENT, "0.1%"),
     "memory": _SIZE,
@@ -98,8 +107,26 @@ def percent_of(metric: str) -> float | None:
     return (float(match[1]) or None) if match else None
 
 
+def is_statistic(word: str) -> bool:
+    return bool(percent_of(word)) or word in ("mean", "slowest")
+
+
+def serving_time_of(metric: str) -> tuple[str, str] | None:
+    """("ttft", "p99") for `ttft_p99`, `p99_ttft` or a bare `ttft`. None for any other metric."""
+    head, _, tail = metric.partition("_")
+    for time, statistic in ((metric, "p99"), metric.rpartition("_")[::2], (tail, head)):
+        if (time := _OTHER_NAMES.get(time, time)) in SERVING_TIMES and is_statistic(statistic):
+            return time, statistic
+    return None
+
+
+def is_of_requests(metric: str) -> bool:
+    """Whether only steps that give tokens, or are queued, have this metric."""
+    return metric in ("goodput", "token_rate") or serving_time_of(metric) is not None
+
+
 def quantity_of(metric: str) -> Quantity | None:
-    return _TIME if percent_of(metric) else METRICS.get(metric)
+    return _TIME if percent_of(metric) or serving_time_of(metric) else METRICS.get(metric)
 
 
 def parse_amount(written: object, quantity: Quantity) -> float:

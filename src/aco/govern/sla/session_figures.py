@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aco.analyze import gpu_time, latency
+from aco.analyze.open_ages import last_moment_ns, lost_steps, read_open_ages
 from aco.analyze.pace import gpu_sets_pace, why_pace_is_unknown
 from aco.analyze.rollups import merged_histogram
 from aco.analyze.summary import Summary
@@ -17,15 +18,15 @@ from aco.arrays.columns import durations_ns, total
 from aco.arrays.integers import NULL, groups, integers
 from aco.govern.sla.evaluate import Figures
 from aco.govern.sla.quantities import DERIVED
+from aco.govern.sla.session_serving import serving_figures
 from aco.store.bundle import Bundle
 from aco.store.kinds import policy_of
-from aco.store.metadata import RUNTIME_FILE, now_ns
+from aco.store.metadata import RUNTIME_FILE
 
 # The first start and last end of each run. Only `aco run` has more than one run.
 RunPeriods = list[tuple[int, int]]
 # An energy counter is read seldom, and moves in jumps.
 _SHORTEST_COUNTER_NS = 10**9
-_TIMED_TABLES = ("steps", "open_steps", "system_events")
 
 
 def session_figures(bundle: Bundle, summary: Summary) -> list[Figures]:
@@ -41,7 +42,7 @@ def session_figures(bundle: Bundle, summary: Summary) -> list[Figures]:
     models = {case["name"]: case["model"] for case in cases}
     label = bundle.metadata.labels.get("model")
 
-    found = []
+    serving, found = serving_figures(bundle), []
     names: list[Any] = [*steps, *rollups["name"].unique().to_pylist(), *open_ages_ns]
     for name in dict.fromkeys(names or [None]):
         figures, periods = Figures(), []
@@ -58,9 +59,10 @@ def session_figures(bundle: Bundle, summary: Summary) -> list[Figures]:
         figures = replace(
             figures,
             open_ages_ns=open_ages_ns.get(name, ()),
-            lost=_lost_steps(bundle),
+            lost=lost_steps(bundle),
             model=models.get(name, label),
             step=name,
+            serving=serving.get(name),
             window_ns=sum(end - start for start, end in periods) or None,
             memory_bytes=_peak_memory(system, steps.get(name) if name in models else None),
         )
@@ -72,49 +74,18 @@ def session_figures(bundle: Bundle, summary: Summary) -> list[Figures]:
 def uncounted_steps(bundle: Bundle) -> list[str]:
     """Warnings about steps that the figures leave out."""
     warnings = []
-    if dropped := _lost_steps(bundle):
+    if dropped := lost_steps(bundle):
         warnings.append(f"{dropped:,} steps were dropped from the recording, and are not checked")
     if bundle.metadata.status != "complete":
         warnings.append(f"the session is not complete ({bundle.metadata.status})")
     return warnings
 
 
-def _lost_steps(bundle: Bundle) -> int:
-    """How many steps the figures lack. Roll-ups count every step that reached the daemon."""
-    dropped = bundle.metadata.dropped.get("steps", {})
-    if bundle.table("rollups", ["count"]).num_rows:
-        return dropped.get("rings_full", 0)
-    return sum(dropped.values())
-
-
-def _last_moment_ns(bundle: Bundle) -> int | None:
-    """The latest time at which the session is known to have been recording."""
-    metadata = bundle.metadata
-    if metadata.status == "recording":
-        return min(now_ns(), metadata.end_ns or now_ns())
-    ends = [pc.max(bundle.table(name, ["end_ns"])["end_ns"]).as_py() for name in _TIMED_TABLES]
-    # A killed process's last anchor is from when its rings were recovered, which can be far later.
-    if metadata.status == "complete" and metadata.anchors:
-        ends.append(metadata.end_ns or metadata.anchors[-1].session_ns)
-    return max(filter(None, ends), default=None)
-
-
 def _open_ages_ns(bundle: Bundle) -> dict[str, list[int]]:
     """How long each step that never ended has been open, by name."""
-    unended, ages = bundle.table("open_steps", ["name", "start_ns", "pid"]), defaultdict(list)
-    # A step whose end was dropped only seems open. It counts as lost, and may be any of these.
-    unended = unended.sort_by("start_ns")[_lost_steps(bundle) :]
-    if unended.num_rows == 0:
-        return {}
-    last_ns = _last_moment_ns(bundle) or 0
-    # A worker that was killed stopped waiting then, though its session went on.
-    samples = bundle.table("system_events", ["pid", "end_ns"]).group_by("pid")
-    latest = samples.aggregate([("end_ns", "max")]).to_pylist()
-    sampled_until = {row["pid"]: row["end_ns_max"] for row in latest}
-    running = {own.pid for own in bundle.metadata.processes if own.state == "running"}
-    for step in unended.to_pylist():
-        until_ns = last_ns if step["pid"] in running else sampled_until.get(step["pid"], last_ns)
-        ages[step["name"]].append(max(until_ns - step["start_ns"], 0))
+    ages = defaultdict(list)
+    for step in read_open_ages(bundle).to_pylist():
+        ages[step["name"]].append(step["age_ns"])
     return dict(ages)
 
 
@@ -133,7 +104,7 @@ def _with_gpu_times(
         # so the session's end bounds it.
         threads = groups(integers(steps, "pid"), integers(steps, "tid")).values()
         queued_ns = max(int(found.times_ns[own] @ found.weights[own]) for own in threads)
-        end_ns = max(end_ns, min(start_ns + queued_ns, _last_moment_ns(bundle) or end_ns))
+        end_ns = max(end_ns, min(start_ns + queued_ns, last_moment_ns(bundle) or end_ns))
     return replace(figures, device_latency=times_ns), [(start_ns, end_ns)]
 
 

@@ -1,0 +1,1 @@
+"""aco against a real vLLM on the CPU. `make bench-vllm` runs it."""

@@ -1,0 +1,50 @@
+"""The figures of a session's requests that an SLA is checked against."""
+
+import numpy as np
+import pyarrow as pa
+
+from aco.analyze.serving.latencies import measure_latencies
+from aco.analyze.serving.requests import Requests, read_requests, read_tokens
+from aco.arrays.columns import by_text
+from aco.arrays.integers import NULL
+from aco.govern.sla.serving import Outcomes, ServingFigures
+from aco.store.bundle import Bundle
+
+
+def serving_figures(bundle: Bundle) -> dict[str, ServingFigures]:
+    """The figures of each name whose steps are requests."""
+    tokens = read_tokens(bundle)
+    requests = read_requests(bundle, tokens)
+    return {
+        name: _of_name(
+            requests[requests.name == name], tokens.filter(by_text(tokens, "name", name.__eq__))
+        )
+        for name in {*requests.name, *tokens["name"].unique().to_pylist()} - {None}
+    }
+
+
+def _of_name(requests: Requests, tokens: pa.Table) -> ServingFigures:
+    found = measure_latencies(requests, tokens)
+    is_finished = ~requests.is_open & (requests.finish_reason != "abort")
+    has_token = (requests.ttft_ns != NULL) | (requests.last_token_ns != NULL)
+    is_unanswered = ~is_finished & ~has_token
+    is_silent = ~is_finished & (requests.last_token_ns != NULL)
+    silent_ns = np.where(is_silent, requests.end_ns - requests.last_token_ns, 0)
+    # The next token of a silent request cannot come sooner than now.
+    gaps = np.maximum(requests.output_tokens, 1) - requests.first_tokens + 1
+    at_least_ns = (np.maximum(requests.decode_ns, 0) + silent_ns) // np.maximum(gaps, 1)
+    return ServingFigures(
+        ttft=found.ttft_ns,
+        inter_token=found.inter_token_ns,
+        queue=found.queue_ns,
+        output_tokens=found.output_tokens,
+        outcomes=Outcomes(
+            requests.duration_ns,
+            np.where(is_unanswered, requests.duration_ns, requests.ttft_ns),
+            np.where(is_silent, at_least_ns, requests.mean_gap_ns),
+            requests.failed,
+            is_finished,
+        ),
+        unanswered_ns=requests.duration_ns[is_unanswered].tolist(),
+        silent_ns=silent_ns[is_silent].tolist(),
+    )

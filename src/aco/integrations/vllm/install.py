@@ -1,0 +1,27 @@
+"""Starts the recorder in a process of vLLM, and wraps the methods that aco watches."""
+
+import os
+
+import aco
+from aco.integrations.vllm.engine_steps import EngineSteps
+from aco.integrations.vllm.hooks import Part
+from aco.integrations.vllm.requests import Requests
+from aco.integrations.vllm.scheduler import SchedulerSteps
+
+_parts: list[Part] = []
+
+
+def install() -> None:
+    """Wrap every part in every process, since a forked child keeps its parent's plugins."""
+    if _parts:
+        return
+    # The daemon takes processes with the same labels for one service.
+    os.environ.setdefault("ACO_SERVICE", "vllm")
+    # Now, so that the engine and the workers join this process's session.
+    aco.start()
+    _parts.extend((Requests(), EngineSteps(), SchedulerSteps()))
+    for part in _parts:
+        try:
+            part.install()
+        except Exception as error:
+            part.switch_off(error)
