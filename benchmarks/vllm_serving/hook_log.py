@@ -32,9 +32,7 @@ def plain(value):
 
 
 def log_calls(owner, name, state=lambda _: None, keeps_result=True):
-    original = getattr(owner, name, None) or (
-        lambda self, *args: getattr(self.worker, name)(*args)
-    )
+    original = getattr(owner, name, None) or (lambda self, *args: getattr(self.worker, name)(*args))
 
     @functools.wraps(original)
     def logged(self, *args, **kwargs):

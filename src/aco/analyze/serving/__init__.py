@@ -1,1 +1,1 @@
-"""Requests, tokens and engine steps of a server of language models. See docs/internals/serving.md."""
+"""Requests, tokens and engine steps of an LLM server. docs/internals/serving.md has the rules."""

@@ -81,7 +81,9 @@ def explain_nulls(serving: Serving | None) -> dict[str, str]:
         return {"serving": "no step gave tokens or has a phase"}
     missing = {}
     for key, value in vars(serving).items():
-        reason = _NO_REQUESTS if serving.requests is None and key != "load" else _REASONS.get(key, "")
+        reason = (
+            _NO_REQUESTS if serving.requests is None and key != "load" else _REASONS.get(key, "")
+        )
         if value is None:
             missing[f"serving.{key}"] = reason
         elif isinstance(value, Spread) and not value.count:

@@ -127,7 +127,9 @@ def _moments_of(requests: Requests) -> Moments:
     # Without token times, the work of a request that ended is all one stage.
     whole_ns = np.where(_is_unfinished(requests), 0, requests.duration_ns)
     has_tokens = _later_tokens(requests) > 0
-    prefill_ns = otherwise(requests.prefill_ns, otherwise(requests.compute_ns, whole_ns * ~has_tokens))
+    prefill_ns = otherwise(
+        requests.prefill_ns, otherwise(requests.compute_ns, whole_ns * ~has_tokens)
+    )
     decode_ns = otherwise(requests.decode_ns, whole_ns * has_tokens)
     stages = [requests.start_ns, requests.intake_ns, requests.queue_ns, prefill_ns, decode_ns]
     reached = np.cumsum([otherwise(stage, 0) for stage in stages], axis=0)

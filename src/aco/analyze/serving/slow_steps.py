@@ -102,7 +102,9 @@ class SlowSteps:
                 found += _scaled(parts, min(_total_ns(parts), extra_ns[slow].sum()))
         return found
 
-    def _between(self, between_ns: float, least_ns: float, start_ns: int, end_ns: int) -> list[Part]:
+    def _between(
+        self, between_ns: float, least_ns: float, start_ns: int, end_ns: int
+    ) -> list[Part]:
         """Explain long gaps between an engine's steps by its scheduler's steps."""
         found = []
         for steps in self._scheduler_steps if between_ns >= least_ns else ():
@@ -130,7 +132,9 @@ class SlowSteps:
             due_ns = min(max(more_ns, 0), extra_ns[cause])
             extra_ns[cause], more_ns = extra_ns[cause] - due_ns, more_ns - due_ns
         culprits = {loss.cause: loss.culprits for loss in step.time_lost}
-        with_code = max(extra_ns.keys() & {*_WORK, "event_loop"}, key=extra_ns.__getitem__, default="")
+        with_code = max(
+            extra_ns.keys() & {*_WORK, "event_loop"}, key=extra_ns.__getitem__, default=""
+        )
         return [
             _times(
                 Part(

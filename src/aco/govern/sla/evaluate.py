@@ -11,7 +11,16 @@ import numpy as np
 from aco.analyze.pace import gpu_sets_pace
 from aco.arrays.histogram import Histogram, Integers, bounds_ns, histogram_of, merged, middle_ns
 from aco.govern.sla.limits import Limit, Sla
-from aco.govern.sla.quantities import DERIVED, METRICS, LimitSide, Unit, is_of_requests, percent_of, quantity_of, serving_time_of
+from aco.govern.sla.quantities import (
+    DERIVED,
+    METRICS,
+    LimitSide,
+    Unit,
+    is_of_requests,
+    percent_of,
+    quantity_of,
+    serving_time_of,
+)
 from aco.govern.sla.serving import ServingFigures, count_good
 
 SCHEMA_VERSION = 1

@@ -10,7 +10,16 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from aco.config.yaml_file import Document, Strict, read_yaml
-from aco.govern.sla.quantities import GOODPUT_SHARE, METRICS, LimitSide, Quantity, is_statistic, parse_amount, quantity_of, serving_time_of
+from aco.govern.sla.quantities import (
+    GOODPUT_SHARE,
+    METRICS,
+    LimitSide,
+    Quantity,
+    is_statistic,
+    parse_amount,
+    quantity_of,
+    serving_time_of,
+)
 
 _SCOPE_KEYS = ("model", "step")
 _LEVEL_KEYS = ("max", "min", "warn")
@@ -92,7 +101,9 @@ class Sla(Document):
             if rule.covers(model, step):
                 rank = (_narrowness(rule.step), _narrowness(rule.model))
                 for limit in rule.limits:
-                    held.setdefault((limit.metric, limit.side, limit.is_share), []).append((rank, limit))
+                    held.setdefault((limit.metric, limit.side, limit.is_share), []).append(
+                        (rank, limit)
+                    )
         return [
             limit
             for rivals in held.values()
@@ -147,7 +158,9 @@ def _serving_limits(key: str, written: Any) -> list[Limit]:
     time, statistic = serving_time_of(_word(key)) or ("", "")
     quantity = METRICS["median"]
     if not (isinstance(written, dict) and any(is_statistic(_word(own)) for own in written)):
-        return [replace(own, metric=f"{time}_{statistic}") for own in _limits(key, written, quantity)]
+        return [
+            replace(own, metric=f"{time}_{statistic}") for own in _limits(key, written, quantity)
+        ]
     limits = []
     for inner, value in written.items():
         if not is_statistic(_word(inner)):

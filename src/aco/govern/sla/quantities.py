@@ -74,7 +74,11 @@ DERIVED = {
 }
 # Times of requests. Each takes any statistic that latency does, as in `ttft_p99`.
 SERVING_TIMES = ("ttft", "inter_token", "queue")
-_OTHER_NAMES = {"time_to_first_token": "ttft", "itl": "inter_token", "time_between_tokens": "inter_token"}
+_OTHER_NAMES = {
+    "time_to_first_token": "ttft",
+    "itl": "inter_token",
+    "time_between_tokens": "inter_token",
+}
 _REQUEST_RATE = _rate("step steps req request requests", "qps rps hz")
 # Goodput may also be a share of the requests.
 GOODPUT_SHARE = Quantity("ratio", _PERCENT, "95% or 20/s", "min")

@@ -1,6 +1,7 @@
 """Starts the recorder in a process of vLLM, and wraps the methods that aco watches."""
 
 import os
+import sys
 
 import aco
 from aco.integrations.vllm.engine_steps import EngineSteps
@@ -17,6 +18,8 @@ def install() -> None:
         return
     # The daemon takes processes with the same labels for one service.
     os.environ.setdefault("ACO_SERVICE", "vllm")
+    if sys.argv[1:2] == ["serve"] and sys.argv[2:] and not sys.argv[2].startswith("-"):
+        os.environ.setdefault("ACO_MODEL", sys.argv[2])
     # Now, so that the engine and the workers join this process's session.
     aco.start()
     _parts.extend((Requests(), EngineSteps(), SchedulerSteps()))

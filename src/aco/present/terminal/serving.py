@@ -29,7 +29,9 @@ def print_serving(console: Console, found: Serving | None) -> None:
             heading(console, f"{name.capitalize()} time by batch size")
             print_rows(console, phases.batch_rows(phase))
     if found.slowest_requests:
-        heading(console, "Slowest requests", "the cause is what differs most from the usual request")
+        heading(
+            console, "Slowest requests", "the cause is what differs most from the usual request"
+        )
     for request in found.slowest_requests[:_REQUESTS]:
         cause = Text(request.cause, "bold") if request.cause else Text("nothing unusual", "dim")
         console.print(Text.assemble(cause, ": ", safe(serving.slow_request(request))))

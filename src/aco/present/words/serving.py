@@ -143,7 +143,9 @@ def phrase(part: Part, request: SlowRequest) -> str:
     elif part.cause == "long_output":
         text += _sizes(request.output_tokens, request.usual_output_tokens)
     if tasks := [task for task in part.culprits if task.ns >= _BLAMED_SHARE * part.ns]:
-        text += " behind " + " and ".join(f"{own.name or 'a task'} (pid {own.pid})" for own in tasks)
+        text += " behind " + " and ".join(
+            f"{own.name or 'a task'} (pid {own.pid})" for own in tasks
+        )
     if places := [place for place in part.code if place.ns >= _BLAMED_SHARE * part.ns]:
         text += f" (in {' and '.join(map(code.frame, places))})"
     return text
