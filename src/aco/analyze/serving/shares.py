@@ -77,7 +77,7 @@ class Shares:
 
 def divide(requests: Requests, engines: list[Engine]) -> Shares:
     """Divide requests that share a name."""
-    moments = _moments_of(requests)
+    moments = moments_of(requests)
     chosen = choose_engines(engines, moments.scheduled, moments.start, moments.end)
     times_ns = np.zeros((len(Share), len(requests)))
     times_ns[Share.INTAKE] = moments.queued - moments.start
@@ -123,7 +123,7 @@ def _later_tokens(requests: Requests) -> np.ndarray:
     return np.asarray(np.maximum(otherwise(requests.output_tokens, 0) - requests.first_tokens, 0))
 
 
-def _moments_of(requests: Requests) -> Moments:
+def moments_of(requests: Requests) -> Moments:
     # Without token times, the work of a request that ended is all one stage.
     whole_ns = np.where(_is_unfinished(requests), 0, requests.duration_ns)
     has_tokens = _later_tokens(requests) > 0
