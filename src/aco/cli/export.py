@@ -20,8 +20,8 @@ def export(
         str | None,
         typer.Option(
             "--format",
-            metavar="perfetto|chrome",
-            help="Default: chrome for a .json or .json.gz file, else perfetto.",
+            metavar="NAME",
+            help="perfetto, chrome, speedscope, folded or otlp. Default: by the file's ending.",
         ),
     ] = None,
     start: Annotated[
@@ -33,9 +33,10 @@ def export(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Write a session's timeline for ui.perfetto.dev, and print its path."""
+    """Write a session's timeline, stacks or spans for another tool, and print the path."""
     from aco.api.session import open_session
-    from aco.jobs.export import choose_format, export_timeline, parse_time
+    from aco.jobs.export import choose_format, parse_time
+    from aco.jobs.export import export as write_export
 
     output = output.absolute()
     format_name = choose_format(format_name, output)
@@ -44,16 +45,21 @@ def export(
     with progress_bar() as progress:
         progress("reading the session", 0)
         opened = open_session(session)
-        result = export_timeline(opened, output, format_name, from_ns, to_ns, progress)
+        result = write_export(opened, output, format_name, from_ns, to_ns, progress)
     if as_json:
         paths = {"path": str(opened.path), "output": str(output)}
         print_json({"schema_version": 1} | paths | asdict(result))
         return
     for warning in result.warnings:
         warn(warning)
-    print(
+    said = {
+        "speedscope": f"{result.stack_samples:,} samples. Open the file at https://speedscope.app",
+        "folded": f"{result.stack_samples:,} samples. Each line ends in its microseconds.",
+        "otlp": f"{result.slices:,} spans, which an OpenTelemetry Collector can take.",
+    }
+    timeline = (
         f"{result.slices:,} slices, {result.flows:,} flows and {result.counter_samples:,} counter "
-        "samples. Open the file at https://ui.perfetto.dev",
-        file=sys.stderr,
+        "samples. Open the file at https://ui.perfetto.dev"
     )
+    print(said.get(format_name, timeline), file=sys.stderr)
     print_written(output)

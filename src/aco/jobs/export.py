@@ -9,12 +9,18 @@ from fractions import Fraction
 from pathlib import Path
 from typing import BinaryIO, cast
 
+from aco.analyze.code.samples import read_samples
+from aco.analyze.completeness import why_off
 from aco.api.session import Session, bundle_of
 from aco.errors import AcoError, closest
 from aco.jobs.output_file import opened_output, refuse_own_files
 from aco.present.export.chrome import EXACT_NS, origin_for_chrome, write_chrome
 from aco.present.export.perfetto import origin_for_perfetto, write_perfetto
+from aco.present.export.stacks import write_folded, write_speedscope
+from aco.present.timeline.columns import NEVER
 from aco.present.timeline.timeline import Timeline, build_timeline
+from aco.present.timeline.window import Window, window_of
+from aco.store.bundle import Bundle
 from aco.store.progress import Progress
 
 
@@ -30,7 +36,19 @@ _FORMATS = {
     "perfetto": _Format(origin_for_perfetto, write_perfetto),
     "chrome": _Format(origin_for_chrome, write_chrome, binds_by_time=True, exact_ns=EXACT_NS),
 }
-
+_STACK_FORMATS = {"speedscope": write_speedscope, "folded": write_folded}
+_NAMES = [*_FORMATS, *_STACK_FORMATS, "otlp"]
+# The first that matches a file's name, less any ".gz", gives its format.
+_ENDINGS = {
+    ".speedscope.json": "speedscope",
+    ".speedscope": "speedscope",
+    ".folded": "folded",
+    ".otlp.json": "otlp",
+    ".otlp.jsonl": "otlp",
+    ".otlp": "otlp",
+    ".json": "chrome",
+    "": "perfetto",
+}
 
 _UNITS_NS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": 10**9, "min": 60 * 10**9, "h": 3600 * 10**9}
 _SPELLINGS = {"µs": "us", "μs": "us", "m": "min"}
@@ -50,6 +68,7 @@ class Export:
     # Rows that could not be placed, by table.
     left_out: dict[str, int]
     warnings: list[str]
+    stack_samples: int = 0
 
 
 def parse_time(flag: str, text: str) -> int:
@@ -70,10 +89,33 @@ def parse_time(flag: str, text: str) -> int:
 def choose_format(name: str | None, output: Path) -> str:
     """Return the format that was named, or else the one that the file's ending suggests."""
     if name is None:
-        return "chrome" if output.name.lower().endswith((".json", ".json.gz")) else "perfetto"
-    if name.lower() not in _FORMATS:
-        raise AcoError(f"there is no format named {name!r}", closest(name, list(_FORMATS)))
+        file = output.name.lower().removesuffix(".gz")
+        return next(format for ending, format in _ENDINGS.items() if file.endswith(ending))
+    if name.lower() not in _NAMES:
+        raise AcoError(f"there is no format named {name!r}", closest(name, _NAMES))
     return name.lower()
+
+
+def export(
+    session: Session,
+    output: Path,
+    format_name: str,
+    from_ns: int | None,
+    to_ns: int | None,
+    progress: Progress,
+) -> Export:
+    """Write the session in any format. `from_ns` and `to_ns` count from the session's start."""
+    if format_name in _FORMATS:
+        return export_timeline(session, output, format_name, from_ns, to_ns, progress)
+    assert session.path is not None
+    refuse_own_files(session.path, output)
+    bundle = bundle_of(session)
+    window = window_of(
+        bundle.metadata.start_ns or 0, bundle.metadata.end_ns or NEVER, from_ns, to_ns
+    )
+    if format_name == "otlp":
+        return _export_otlp(session, output, window)
+    return _export_stacks(bundle, output, format_name, window)
 
 
 def export_timeline(
@@ -101,6 +143,46 @@ def export_timeline(
         left_out=dict(timeline.unplaced),
         warnings=list(_warnings(timeline, format, origin_ns)),
     )
+
+
+def _export_stacks(bundle: Bundle, output: Path, format_name: str, window: Window) -> Export:
+    samples = read_samples(bundle)
+    parts = [samples.counted(), samples.awaited()]
+    if not any(map(len, parts)):
+        why = why_off(bundle.metadata, "stacks", "none was sampled")
+        raise AcoError(
+            f"the session has no Python stacks: {why}", "Export it with --format perfetto."
+        )
+    parts = [rows[window.holds(rows.starts, rows.ends)] for rows in parts]
+    if not (count := sum(map(len, parts))):
+        raise AcoError("no stack was sampled in that window", "Give a wider one.")
+    with _opened(output) as stream:
+        _STACK_FORMATS[format_name](samples, parts, bundle.metadata.title or "aco", stream)
+    return Export(format_name, 0, 0, 0, 0, {}, [], stack_samples=count)
+
+
+def _export_otlp(session: Session, output: Path, window: Window) -> Export:
+    try:
+        from aco.present.export.otel_spans import otel_spans
+        from aco.present.export.otlp import Encoding, write_otlp
+    except ImportError as error:
+        raise AcoError(
+            f"OTLP needs OpenTelemetry's packages: {error}",
+            "Install aco with the extra `otlp`: pip install '.[otlp]' in its checkout.",
+        ) from None
+    bundle = bundle_of(session)
+    endings: dict[str, Encoding] = {".json": "json", ".jsonl": "jsonl"}
+    encoding = endings.get(Path(output.name.lower().removesuffix(".gz")).suffix, "protobuf")
+    with _opened(output) as stream:
+        count = write_otlp(otel_spans(bundle, session.summary(), window=window), encoding, stream)
+        if not count:
+            raise AcoError(
+                "there are no steps or spans to export", "Give another window or format."
+            )
+    anchors = bundle.metadata.anchors
+    origin_ns = anchors[0].session_ns - anchors[0].wall_ns if anchors else 0
+    warnings = [] if anchors else ["the session has no wall clock, so its times count from 1970"]
+    return Export("otlp", count, 0, 0, origin_ns, {}, warnings)
 
 
 @contextmanager
