@@ -7,15 +7,17 @@ from __future__ import annotations
 
 from aco._native import call_for_host as _for_host
 from aco._native import call_uninterrupted as _uninterrupted
+from aco._native import disabled as _disabled
 from aco.api.scopes import annotate, begin, counter, mark, span, trace
 from aco.errors import AcoError
 from aco.version import __version__
 
 TYPE_CHECKING = False  # Importing `typing` takes longer than all of aco.
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Mapping, Sequence
     from os import PathLike
     from pathlib import Path
+    from typing import TypeVar
 
     import pyarrow
 
@@ -25,10 +27,13 @@ if TYPE_CHECKING:
     from aco.govern.regression.verdict import Verdict
     from aco.integrations.pytorch import TracedModules
 
+    _App = TypeVar("_App")
+
 __all__ = [
     "AcoError",
     "__version__",
     "annotate",
+    "asgi",
     "begin",
     "compare",
     "counter",
@@ -87,8 +92,17 @@ def record(out: str | PathLike[str] | None = None, **settings: object) -> Record
     return _for_host(make_recording)
 
 
-def open(path: str | PathLike[str]) -> Session:
-    """The session in this folder, as far as it has been recorded."""
+def open(
+    path: str | PathLike[str], where: Mapping[str, str | int | float | bool] | None = None
+) -> Session:
+    """The session in this folder, as far as it has been recorded.
+
+    With `where`, it has only the steps with those attributes, and `path` may be a lake to search.
+    """
+    if where:
+        from aco.api.where import open_where
+
+        return _for_host(lambda: open_where(path, where))
     from aco.api.session import open_session
 
     return _for_host(lambda: open_session(path))
@@ -124,3 +138,15 @@ def trace_modules(model: object) -> TracedModules:
     from aco.integrations.pytorch import TracedModules
 
     return TracedModules(model)
+
+
+def asgi(app: _App) -> _App:
+    """Wrap an ASGI application, so that each HTTP request is a step named by its route."""
+    if not callable(app):
+        raise AcoError(f"{app!r} is not an ASGI application", "Give what the server would run.")
+    if _disabled():
+        return app
+    from aco.integrations.asgi.middleware import TracedApplication
+
+    # It passes on all attributes, so callers can go on treating it as their framework's.
+    return TracedApplication(app)  # type: ignore[return-value]

@@ -11,6 +11,7 @@ from support.programs import (
     lost,
     need,
     only_session,
+    ring_files,
     run,
     run_program,
     sessions,
@@ -132,26 +133,36 @@ def test_a_worker_goes_on_recording_when_the_master_has_ended():
     assert counts(only_session()) == {"warm up": 1, "request": 100}
 
 
-def test_a_worker_that_first_traces_after_the_master_has_ended_records_beside_its_rings(out):
-    source = """
+LATE_WORKERS = """
         steps(1, "warm up")
         master = os.getpid()
         def work():
             while os.getppid() == master:
                 time.sleep(0.01)
-            steps(100)
-        start_worker(work)
-    """
-    # The test's own folder is closed to other users.
-    with tempfile.TemporaryDirectory() as rings:
-        Path(rings).chmod(0o1777)
-        [warning] = run_program(
-            HELPERS + source, ACO_OUT=out, ACO_RING_DIR=rings
-        ).stderr.splitlines()
-        spare = f"{rings}/aco-65534-sessions"
-        assert spare in warning
-        assert (counts(only_session(spare)), lost(only_session(spare))) == ({"request": 100}, {})
-    assert counts(only_session(out)) == {"warm up": 1}
+            {first}
+            steps(50)
+            {last}
+        start_worker(work), start_worker(work)
+"""
+
+
+@pytest.mark.parametrize("last", ["", "os.kill(os.getpid(), signal.SIGKILL)"])
+def test_workers_that_first_trace_after_the_master_has_ended_join_its_session(out, last):
+    source = HELPERS + LATE_WORKERS.format(first="", last=last)
+    assert run_program(source, ACO_OUT=out).stderr == ""
+    session = only_session(out)
+    assert (counts(session), lost(session)) == ({"warm up": 1, "request": 100}, {})
+    assert len(set(session.table("steps")["step_id"].to_pylist())) == 101
+    assert ring_files() == []
+    assert stat.S_IMODE((session.path / "spool/late").stat().st_mode) == 0o700
+
+
+def test_such_workers_steps_are_counted_if_they_have_closed_their_descriptors(out):
+    source = HELPERS + LATE_WORKERS.format(first="os.closerange(3, 1024)", last="")
+    assert "recording is off" in run_program(source, ACO_OUT=out).stderr
+    session = only_session(out)
+    assert (counts(session), lost(session)) == ({"warm up": 1}, {"steps": {"no_recorder": 100}})
+    assert ring_files() == []
 
 
 def test_a_worker_is_given_no_file_but_those_of_the_spool():

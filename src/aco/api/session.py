@@ -36,12 +36,15 @@ class Session:
         return call_for_host(lambda: self._bundle.table(name)).cast(spec_of(name).schema)
 
     def summary(self) -> Summary:
+        if self._summary is None:
+            self._summary = call_for_host(self._summarize)
+        return self._summary
+
+    def _summarize(self) -> Summary:
         # The analyses take long to import, and reading a table needs none.
         from aco.analyze.summary import summarize
 
-        if self._summary is None:
-            self._summary = call_for_host(lambda: summarize(self._bundle))
-        return self._summary
+        return summarize(self._bundle)
 
     def __repr__(self) -> str:
         return f"<aco session {self.path}, {self._bundle.metadata.status}>"

@@ -22,13 +22,13 @@ from aco._native import (
     stop_recorder,
     warn_of_failed_start,
 )
-from aco.collect import attach, lineage, session_files
+from aco.collect import attach, late_workers, lineage, session_files
 from aco.collect.attach import is_disk_full, is_resource_limit, start_error
 from aco.collect.attachment import Attachment as Attachment
 from aco.collect.registry import COLLECTORS
 from aco.collect.session_files import accepts_recorders
 from aco.config.setting_values import resolve_values, values_or_defaults
-from aco.errors import AcoError, AlreadyRecordingError, SettingError, warn
+from aco.errors import AcoError, AlreadyRecordingError, SettingError
 from aco.store.kinds import policy_of
 from aco.store.session_layout import now_ns, session_path
 
@@ -81,7 +81,13 @@ def _forget_parent() -> None:
     _state = _State()
 
 
-os.register_at_fork(after_in_child=_forget_parent)
+def _prepare_for_workers() -> None:
+    own = _state.own
+    if own and own.policy.always_on and os.geteuid() == 0 and not _daemon_listens(own.settings):
+        late_workers.prepare(own)
+
+
+os.register_at_fork(before=_prepare_for_workers, after_in_child=_forget_parent)
 
 
 def start_for_event(is_step: bool) -> bool:
@@ -177,8 +183,8 @@ def _join_parent(for_event: bool = False) -> bool:
         _state.own_settled = session_files.is_finished_command(folder)
         return _state.own_settled
     except PermissionError as error:
-        # aco-collect takes the records of a worker that has nowhere to write. An orphan needs a
-        # session of its own too: no parent is left to open files for it, or to count its steps.
+        # aco-collect takes the records of a worker that has nowhere to write. An orphan has no
+        # parent left to open files for it, and must find another place too.
         if _daemon_listens(values_or_defaults()) or lineage.is_orphan():
             return False
         raise start_error(error, folder) from None
@@ -221,25 +227,19 @@ def _attach_own(settings: dict[str, Any], chosen_folder: bool, for_event: bool) 
     try:
         return attach_under(settings["out"])
     except OSError as error:
-        has_daemon = _daemon_listens(settings)
-        is_locked_out = isinstance(error, PermissionError) and lineage.is_orphan()
-        if chosen_folder or is_resource_limit(error) or not (has_daemon or is_locked_out):
+        if chosen_folder or is_resource_limit(error):
             raise
-    # Fall back to a small session beside the rings. With a daemon, as in a read-only container, it
-    # is used only while the daemon is away.
+        if isinstance(error, PermissionError) and (place := late_workers.inherited_place()):
+            return _attach(*place, for_event=for_event)
+        if not _daemon_listens(settings):
+            raise
+    # As in a read-only container. This session is used only while the daemon is away.
     root = os.path.join(settings["ring_dir"], f"aco-{os.geteuid()}-sessions")
     os.makedirs(root, 0o700, exist_ok=True)
     if os.lstat(root).st_uid != os.geteuid():
         raise PermissionError(errno.EACCES, root)
     settings = settings | {"max_size": min(settings["max_size"], _SPARE_SESSION_BYTES)}
-    attachment = attach_under(root)
-    if not has_daemon:
-        warn(
-            f"this worker cannot write under {settings['out']}, and the parent that could has "
-            f"ended. It records its latest {settings['max_size'] // 10**6} MB under {root}. "
-            "To avoid this, keep the parent running until its workers have traced a step."
-        )
-    return attachment
+    return attach_under(root)
 
 
 def _start_own(

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from aco.spool import attributes, device_times, notes, stacks
 from aco.spool.device_ends import DeviceEnds
+from aco.spool.late_workers import late_spool, missed_steps
 from aco.spool.ledger import Ledger, settle_ledgers
 from aco.spool.repeats import without_repeats
 from aco.spool.rollups import Rollups
@@ -36,6 +37,7 @@ from aco.store.session_layout import CLOSED
 
 RowFilter = Callable[[str, pa.Table], pa.Table]
 HANDED_OVER = "aco-collect took the records for some of the time, and has those in its lake"
+_OVER_LIMIT = "a step or span had over 32 attributes, or a text of over 256 bytes, or too many keys"
 _COLLECTOR_OF_TABLE = FOLDED | {name: spooled.collector for name, spooled in SPOOLED.items()}
 
 
@@ -74,8 +76,7 @@ def peek(folder: Path, keep: RowFilter = lambda _, rows: rows) -> Bundle:
     bundle = None
     with suppress(FileNotFoundError), tempfile.TemporaryDirectory(prefix="aco-") as scratch:
         metadata = replace(metadata, end_ns=_closed_at(spool) or metadata.end_ns)
-        ledgers = settle_ledgers(spool, Path(scratch), metadata.end_ns, read_only=True)
-        parts = [ProcessSpool(spool, ledger) for ledger in ledgers]
+        parts = _parts(spool, Path(scratch), metadata.end_ns, read_only=True)
         if _digest(metadata, parts) != metadata.spool_digest:
             bundle = _hold(folder, metadata, parts, keep)
     # Another reader may have sealed it, and removed the spool, meanwhile.
@@ -94,8 +95,18 @@ def _opened(folder: Path) -> Iterator[tuple[Metadata, list[ProcessSpool] | None]
             return
         metadata = replace(metadata, end_ns=_closed_at(spool) or metadata.end_ns)
         with tempfile.TemporaryDirectory(prefix="aco-") as scratch:
-            ledgers = settle_ledgers(spool, Path(scratch), metadata.end_ns)
-            yield metadata, [ProcessSpool(spool, ledger) for ledger in ledgers]
+            yield metadata, _parts(spool, Path(scratch), metadata.end_ns, read_only=False)
+
+
+def _parts(spool: Path, scratch: Path, end_ns: int | None, read_only: bool) -> list[ProcessSpool]:
+    parts = [
+        ProcessSpool(folder, ledger)
+        for folder in filter(None, (spool, late_spool(spool)))
+        for ledger in settle_ledgers(folder, scratch, end_ns, read_only)
+    ]
+    if missed := missed_steps(spool):
+        parts.append(ProcessSpool(spool, Ledger(-1, "finished", is_sum=True, missed_steps=missed)))
+    return parts
 
 
 def _closed_at(spool: Path) -> int | None:
@@ -200,7 +211,7 @@ def _with_outcome(metadata: Metadata, parts: list[ProcessSpool]) -> Metadata:
         ),
         dropped=dropped,
         invalid=sum(ledger.invalid for ledger in ledgers),
-        warnings=[*_warnings(parts, policy_of(metadata.kind).rolling), *notes.warnings(all_notes)],
+        warnings=[*_warnings(metadata, parts), *notes.warnings(all_notes)],
     )
 
 
@@ -212,6 +223,7 @@ def _dropped(
     for part in parts:
         ledger = part.ledger
         dropped["attributes"] += part.lost_attributes
+        dropped["steps"] += Counter(no_recorder=ledger.missed_steps)
         for table in ledger.consumed | ledger.overflowed:
             unwritten = ledger.unwritten.get(table, 0)
             absent = ledger.consumed.get(table, 0) - unwritten - part.found[table]
@@ -232,7 +244,14 @@ def _status(metadata: Metadata, parts: list[ProcessSpool]) -> Status:
         or (part.ledger.state == "recovered" and (part.ledger.ordinal == 0 or part.open_steps))
         for part in parts
     )
-    return "interrupted" if cut_short or metadata.interrupted or not parts else "complete"
+    never_began = not parts and not _has_withdrawn(metadata, parts)
+    return "interrupted" if cut_short or metadata.interrupted or never_began else "complete"
+
+
+def _has_withdrawn(metadata: Metadata, parts: list[ProcessSpool]) -> bool:
+    """Whether its processes have removed their ledgers, as they do if the daemon took all."""
+    was_running = bool(metadata.processes) or HANDED_OVER in metadata.warnings
+    return was_running and not parts and policy_of(metadata.kind).always_on
 
 
 def _collectors(
@@ -250,20 +269,26 @@ def _collectors(
         collectors["steps"] = Collector("degraded", "there was no room for rings in shared memory")
     for table in dropped:
         name = _COLLECTOR_OF_TABLE.get(table, "steps")
-        # An unpaired wait lacks a detail but has its row, and most busy machines have a few.
-        if dropped[table].keys() == {"unpaired"}:
+        # An unpaired wait lacks a detail but has its row, and a torn stack is one sample less.
+        # Most busy machines have a few of both.
+        if dropped[table].keys() <= {"unpaired", "torn"}:
             continue
         # A collector that is already degraded keeps its reason. The losses are reported anyway.
+        reason = _OVER_LIMIT if dropped[table].keys() <= {"over_limit", "text_cut"} else None
         if error or collectors.get(name, Collector("on")).state != "degraded":
             sampled = name in collectors and collectors[name].sampled
-            collectors[name] = Collector("degraded", error or "records were dropped", sampled)
+            collectors[name] = Collector(
+                "degraded", error or reason or "records were dropped", sampled
+            )
     if skipped := sum(ledger.spans_skipped for ledger in ledgers):
         reason = f"the overhead budget left out {skipped:,} spans, so their figures are sampled"
         collectors["spans"] = Collector("degraded", reason, sampled=True)
     return collectors
 
 
-def _warnings(parts: list[ProcessSpool], is_rolling: bool) -> Iterator[str]:
+def _warnings(metadata: Metadata, parts: list[ProcessSpool]) -> Iterator[str]:
+    is_rolling = policy_of(metadata.kind).rolling
+
     def processes(state: str) -> str:
         ledgers = [part.ledger for part in parts if part.ledger.state == state]
         pids = list(dict.fromkeys(str(ledger.pid or "unknown") for ledger in ledgers))
@@ -274,7 +299,7 @@ def _warnings(parts: list[ProcessSpool], is_rolling: bool) -> Iterator[str]:
         yield f"{recovered} ended abruptly; all that was recorded has been recovered"
     if lost := processes("lost"):
         yield f"the rings of {lost} are not on this host, so the last moments may be missing"
-    if any(part.ledger.served_until_ns for part in parts):
+    if any(part.ledger.served_until_ns for part in parts) or _has_withdrawn(metadata, parts):
         yield HANDED_OVER
     if any(part.ledger.state == "abandoned" for part in parts):
         yield "aco-collect ended abruptly; its clients went on in sessions of their own"

@@ -40,6 +40,8 @@ class Ledger:
     invalid: int = 0
     open_spans: int = 0
     spans_skipped: int = 0
+    # Steps that found no recorder, and that no recorder has counted. See late_workers.py.
+    missed_steps: int = 0
     # When aco-collect last took this process's records in place of this spool, or 0.
     served_until_ns: int = 0
     # The rolling session that aco-collect last admitted the process to.

@@ -317,6 +317,7 @@ TABLES = {
         [*_TIMED, *_integers("device pid rank"), *_texts("source"), *_reals(_GPU_ACTIVITY), *_RUN],
         spooled=Spooled("gpu_activity"),
         drawn=[Counters(DEVICE, means=_names(_GPU_ACTIVITY))],
+        imported=Imported(is_instant=True, time_is_optional=True),
         is_host_wide=True,
     ),
     "gpu_errors": TableSpec(

@@ -9,6 +9,9 @@ ENVIRONMENT_FILE = "env.json"
 SPOOL = "spool"
 # The file in a spool that holds the time at which its session ended.
 CLOSED = "closed"
+# In the spool of a root process that forks. See collect/late_workers.py.
+LATE_SESSION = "late/session"
+MISSED_STEPS = "missed_steps"
 
 
 def now_ns() -> int:

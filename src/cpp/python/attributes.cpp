@@ -188,6 +188,7 @@ void record_attribute(PyThreadState* thread, Node& node, int64_t time_ns, PyObje
 bool set_keywords(Node& node, PyObject* keywords, PyObject* const* values) {
   // A conversion can run Python code, and that can end the scope.
   retain(&node);
+  if (Node* const step = node.is_step ? &node : node.step) ++step->moves;
   const Py_ssize_t count = PyTuple_GET_SIZE(keywords);
   Py_ssize_t index = 0;
   for (; index < count; ++index) {

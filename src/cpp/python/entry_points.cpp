@@ -5,6 +5,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/tcp.hpp"
 #include "core/recorder/notes.hpp"
 #include "python/attributes.hpp"
 #include "python/handle_methods.hpp"
@@ -206,7 +207,7 @@ PyObject* call_instant(PyObject*, PyObject* const* args, size_t flags, PyObject*
   if (!as_name(given.name ? given.name : Py_None, name) || !as_value(given.second, value)) {
     return nullptr;
   }
-  record_instant([&](PyThreadState* thread, Slot& slot, int64_t now, const Node* parent) {
+  record_instant([&](PyThreadState* thread, Slot& slot, int64_t now, Node* parent) {
     if (!name || (kIsCounter && !std::isfinite(value))) {
       return slot.recorder->arena()->count_invalid();
     }
@@ -214,6 +215,7 @@ PyObject* call_instant(PyObject*, PyObject* const* args, size_t flags, PyObject*
     if (kIsCounter) {
       write(thread, slot, CounterRecord{now, step_id_of(parent), value + 0.0, id});
     } else {
+      if (Node* step = parent && !parent->is_step ? parent->step : parent) ++step->moves;
       write(thread, slot, MarkRecord{now, span_id_of(parent), step_id_of(parent), id});
     }
   });
@@ -283,6 +285,7 @@ void init_entry_points(py::module_& module) {
                                  METH_FASTCALL, nullptr};
   module.attr("on_collection") =
       py::reinterpret_steal<py::object>(PyCFunction_New(&callback, nullptr));
+  module.def("tcp_data_age_ns", tcp_data_age_ns);
   init_gpu_steps(module);
   module.def("expect_steady_load", [] {
     if (globals.active) globals.active->recorder->expect_steady_load();

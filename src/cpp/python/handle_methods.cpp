@@ -66,6 +66,7 @@ PyObject* set_on_handle(PyObject* self, PyObject* const* args, Py_ssize_t count,
     const int64_t gap_ns = now - std::exchange(step->latest_token_ns, now);
     write(PyThreadState_Get(), slot,
           TokenRecord{now, step->id, gap_ns, step->tokens, tokens, step->name});
+    ++step->moves;
     step->tokens = saturating_sum(step->tokens, tokens);
   }
   Py_RETURN_NONE;

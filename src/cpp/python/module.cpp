@@ -187,6 +187,7 @@ void bind_start(py::module_& module) {
   module.def("run_in_background", run_in_background);
   module.def("stop_background", stop_background);
   module.def("missed_steps", [] { return globals.missed_steps->load(); });
+  module.def("count_missed_steps_in", count_missed_steps_in);
   module.def("warn_of_failed_start", warn_of_failed_start);
   module.def("offer_broker", offer_broker_across_exec);
   module.def("spool_is_open", [](const std::string& spool) {

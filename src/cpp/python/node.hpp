@@ -53,7 +53,8 @@ struct Node {
   Node* next_in_bucket;
   Node* next_of_handle;
 
-  // These four are a step's only.
+  // These five are a step's only.
+  uint32_t moves;     // Counts signs of progress, which tell a stream from a hang.
   int64_t items;      // Null unless it was set while the step was open.
   int64_t waited_ns;  // Its row begins this long before `start_ns`.
   int64_t tokens, latest_token_ns;

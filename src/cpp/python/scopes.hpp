@@ -58,6 +58,7 @@ inline int64_t step_id_of(const Node* parent) noexcept { return parent ? parent-
   node->context = node->generator = nullptr;
   node->generator_scope_id = parent ? parent->generator_scope_id : kNull;
   if (is_step) {
+    node->moves = 0;
     node->items = kNull;
     node->waited_ns = node->tokens = 0;
     node->latest_token_ns = now_ns;

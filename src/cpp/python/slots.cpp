@@ -1,5 +1,6 @@
 #include "python/slots.hpp"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -96,6 +97,19 @@ void init_slots() {
   globals.missed_steps = shared == MAP_FAILED ? &unshared : new (shared) std::atomic<uint64_t>(0);
   // After Python's own exit handlers and finalizers, which may record too.
   Py_AtExit(stop_all);
+}
+
+void count_missed_steps_in(const std::string& path) {
+  using Count = std::atomic<uint64_t>;
+  const Fd file = Fd::open(path, O_RDWR | O_CREAT | O_NOFOLLOW);
+  // Reserved first, since a store to a mapping on a full disk would raise SIGBUS.
+  if (!file || (errno = posix_fallocate(file.get(), 0, sizeof(Count))) != 0) {
+    throw_errno("cannot write", path);
+  }
+  void* const count =
+      mmap(nullptr, sizeof(Count), PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  if (count == MAP_FAILED) throw_errno("cannot map", path);
+  globals.missed_steps = static_cast<Count*>(count);
 }
 
 void attach(SlotIndex index, std::shared_ptr<Recorder> recorder, PyObject* session, bool gc) {

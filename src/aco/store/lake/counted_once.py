@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import pyarrow as pa
 
-from aco.store.lake import views
+from aco.store.lake import derived_views, views
 from aco.store.lake.index import Lake
 from aco.store.lake.overlaps import Stretch, only, overlapping, rolling_stretches
 from aco.store.schema import TABLES
@@ -51,9 +51,13 @@ class UncountedTotals:
 
 
 class QuerySources:
-    """Resolves the table names in queries. Without `totals`, the index is taken as it is."""
+    """Resolves the table names in queries. Without `totals`, the index is taken as it is.
 
-    def __init__(self, lake: Lake, totals: UncountedTotals | None = None) -> None:
+    `buckets` is the engine's SQL for a row with each `bucket` and `count` of a histogram's lists.
+    """
+
+    def __init__(self, lake: Lake, totals: UncountedTotals | None, buckets: str) -> None:
+        self._buckets = buckets
         self._lake = lake
         self._totals = totals or UncountedTotals(lake)
         self._defined: set[str] = set()
@@ -83,6 +87,16 @@ class QuerySources:
                 "aco_other_groups": self._totals.kernel_groups,
                 name: "SELECT * FROM aco_whole_groups UNION ALL SELECT * FROM aco_other_groups",
             }
+        if table == views.SPAN_HISTOGRAMS:
+            return {
+                "aco_rolling_starts": derived_views.rolling_starts(self._lake),
+                name: derived_views.span_histograms(self._buckets),
+            }
+        if name == "attributes" and len(starts := derived_views.rolling_starts(self._lake)) > 1:
+            sources = dict(self._once(name))
+            sources["aco_carried_attributes"] = sources.pop(name)
+            view = derived_views.uncarried_attributes("aco_carried_attributes")
+            return sources | {"aco_rolling_starts": starts, name: view}
         if table == name and {"start_ns", "step_id"} & set(TABLES[table].schema.names):
             return self._once(table)
         return {name: TableFiles(self._lake, table)}

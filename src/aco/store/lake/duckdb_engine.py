@@ -14,6 +14,7 @@ from aco.store.lake.counted_once import QuerySources, Source, TableFiles, Uncoun
 from aco.store.lake.index import Lake
 from aco.store.scratch import scratch_folder
 
+_BUCKETS = "unnest(buckets) AS bucket, unnest(counts) AS count"
 _SEE_DOCS = "`aco sql 'SHOW TABLES'` lists the tables, and `DESCRIBE steps` one's columns."
 
 
@@ -54,7 +55,7 @@ def open_duckdb(lake: Lake, totals: UncountedTotals | None = None) -> Iterator[D
             # A name that is no table must not find one of the caller's variables.
             connection.execute("SET python_enable_replacements = false; SET TimeZone = 'UTC'")
             connection.execute("SET enable_progress_bar = false")
-            yield DuckDb(QuerySources(lake, totals), connection)
+            yield DuckDb(QuerySources(lake, totals, _BUCKETS), connection)
 
 
 def _explained(error: Exception) -> AcoError:

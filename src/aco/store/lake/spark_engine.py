@@ -18,6 +18,7 @@ from aco.store.lake.folders import bucket_address
 from aco.store.lake.index import Lake
 from aco.store.schema import TABLES
 
+_BUCKETS = "inline(arrays_zip(buckets, counts)) AS (bucket, count)"
 _FILE = "aco_file"
 _SQL_SETTINGS = {
     "spark.sql.session.timeZone": "UTC",
@@ -134,7 +135,7 @@ def open_spark(
         session = owner.newSession()
         for name, value in _SQL_SETTINGS.items():
             session.conf.set(name, value)
-        yield Spark(QuerySources(lake, totals), session)
+        yield Spark(QuerySources(lake, totals, _BUCKETS), session)
     finally:
         if not running:
             owner.stop()

@@ -22,7 +22,9 @@ _LISTS = {"session_steps": "steps", "session_kernels": "kernels", "session_gpus"
 # The tables of histograms' buckets, with the prefix of their fields in a step's entry.
 _HISTOGRAMS = {"session_histograms": "", "session_device_histograms": "device_"}
 INDEX_TABLES = ("sessions", *_HISTOGRAMS, "session_software", *_LISTS)
-NAMES = (*INDEX_TABLES, *TABLES)
+# It is made from `span_rollups`.
+SPAN_HISTOGRAMS = "span_histograms"
+NAMES = (*INDEX_TABLES, *TABLES, SPAN_HISTOGRAMS)
 # This prefix on a table's name gives the rows as stored, including those that sessions repeat.
 STORED = "stored_"
 
@@ -39,6 +41,7 @@ def mentioned(text: str) -> list[str]:
     """The tables that a query may use. Only these are set up, since a lake has many files."""
     words = set(re.findall(r"\w+", text.lower()))
     wants_all = words & {"tables", "information_schema", "duckdb_views"}
+    words |= {"span_rollups"} if words & {SPAN_HISTOGRAMS, STORED + SPAN_HISTOGRAMS} else set()
     stored = [STORED + name for name in NAMES if STORED + name in words]
     return [name for name in NAMES if name in words or wants_all] + stored
 

@@ -9,6 +9,7 @@
 #include "base/clock.hpp"
 #include "base/thread.hpp"
 #include "base/warning.hpp"
+#include "collectors/stacks/signals.hpp"
 #include "core/drain/recovery.hpp"
 #include "core/recorder/notes.hpp"
 #include "core/ring/writer.hpp"
@@ -96,9 +97,11 @@ void warn_of_losses(const ArenaHeader& header, const std::string& spool_error) {
               "Keep ids and other changing values out of names.");
   }
   if (header.invalid) {
-    warn_once(Fault::InvalidValue,
-              "a counter's value or a step's items was not a number, or a kernel came without its "
-              "times; the session counts these.");
+    warn_once(
+        Fault::InvalidValue,
+        "a counter's value, a step's items or a count of tokens was not a number, an attribute "
+        "was a container or came after its step, or a kernel came without its times; "
+        "the session counts these.");
   }
 }
 
@@ -200,6 +203,7 @@ void Recorder::stop() {
   const std::lock_guard lock(mutex_);
   close_ns_.store(std::min(close_ns(), boot_ns()), std::memory_order_relaxed);
   stopping_.set();
+  stacks::wake_samplers();
   changed_.notify_all();
 }
 
@@ -255,6 +259,7 @@ void Recorder::wait_for_holds(bool draining) {
 }
 
 void Recorder::run_drain() noexcept {
+  if (options_.on_start) options_.on_start(*this);
   if (options_.sample_period_ns) {
     add_collector("aco-sampler", "system", [this] {
       if (!system_) start_sampling();

@@ -18,6 +18,8 @@
 
 namespace aco {
 
+class Recorder;
+
 struct RecorderOptions {
   std::string spool_folder;  // Absolute, and already there.
   std::string ring_folder;
@@ -37,6 +39,8 @@ struct RecorderOptions {
   bool forked = false;
   // Steps that found no recorder. This one takes them from there, and counts them as dropped.
   std::atomic<uint64_t>* missed_steps = nullptr;
+  // Called on the drain's thread, to start collectors without delaying the caller.
+  std::function<void(Recorder&)> on_start = {};
 };
 
 // One process's share of a session: its arena, and the threads that drain it and sample the

@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <system_error>
 
+#include "collectors/stacks/signals.hpp"
 #include "core/spool/access.hpp"
 #include "core/spool/eviction.hpp"
 #include "core/spool/format.hpp"
@@ -68,6 +69,7 @@ bool SpoolWriter::write(const Batch& batch) {
     segment_name_.clear();
   }
   encoder_.start_segment();
+  stacks::note_new_segment();
   return false;
 }
 
@@ -105,6 +107,7 @@ Fd SpoolWriter::start_segment(uint64_t batch) {
     segment_name_ = name;
     segment_bytes_ = 0;
     encoder_.start_segment();
+    stacks::note_new_segment();
     if (!keeps_files_) return segment;
     kept_segment_ = KeptFd(std::move(segment));
     return kept_segment_.duplicate();
@@ -122,6 +125,7 @@ Fd SpoolWriter::reuse_kept_segment() {
   if (segment_bytes_ >= arena_.origin().max_spool_bytes && ftruncate(segment.get(), 0) == 0) {
     segment_bytes_ = 0;
     encoder_.start_segment();
+    stacks::note_new_segment();
   }
   return segment;
 }

@@ -1,0 +1,1 @@
+"""`aco.asgi`: a step for each HTTP request of an ASGI application."""
