@@ -131,11 +131,13 @@ def measure_gpus(samples: pa.Table, devices: pa.Table, activity: pa.Table) -> li
 def _mean_activity(rows: pa.Table) -> Activity:
     """The mean of each counter, weighted by the lengths of the intervals."""
     lengths_ns = integers(rows, "end_ns") - integers(rows, "start_ns")
+    # A log gives samples, which have no lengths.
+    weights = lengths_ns if lengths_ns.any() else np.ones(len(lengths_ns))
 
     def mean(column: str) -> float | None:
         values = rows[column].to_numpy()
-        known = np.isfinite(values) & (lengths_ns > 0)
-        return float(np.average(values[known], weights=lengths_ns[known])) if known.any() else None
+        known = np.isfinite(values) & (weights > 0)
+        return float(np.average(values[known], weights=weights[known])) if known.any() else None
 
     return Activity(int(lengths_ns.sum()), *map(mean, ACTIVITY_COLUMNS))
 

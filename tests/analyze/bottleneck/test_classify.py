@@ -51,8 +51,9 @@ def test_microkernels_on_a_busy_device_raise_the_signal_and_not_the_class():
 def test_advice_is_ranked_by_what_it_could_save():
     kernels = [kernel(0, 1, 0), kernel(1.5, 2, 1.4), kernel(5, 6, 4.9)]
     advice = summary_of(kernels=kernels).bottleneck.advice
-    assert [(item.cause, item.saves_at_most_ns) for item in advice] == [
+    assert [(item.cause, item.saves_at_most_ns) for item in advice[:3]] == [
         ("host_compute", 3 * MS),
+        ("compute_kernels", 2.5 * MS),
         ("launch", MS // 2),
     ]
 
@@ -119,9 +120,9 @@ def test_running_threads_without_operators_are_not_said_to_be_bound_by_arithmeti
     bottleneck = summary_of("recording", steps=steps((0, 100)), thread_events=running).bottleneck
     assert bottleneck.class_ == "cpu-bound"
     assert "No operators were recorded" in bottleneck.evidence[-1]
-    assert [(item.cause, item.saves_at_most_ns) for item in bottleneck.advice] == [
-        ("host_compute", 100 * MS)
-    ]
+    [item] = bottleneck.advice
+    assert "`aco.span`" in item.action
+    assert item.saves_at_most_ns is None
 
 
 def test_nodes_that_stand_in_for_kernels_have_no_gpu_metrics():

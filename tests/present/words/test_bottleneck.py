@@ -12,7 +12,7 @@ def test_the_terminal_gives_the_class_the_culprit_and_the_saving():
     console = Console(width=200, record=True)
     print_summary(console, summary_of(**TABLES))
     text = console.export_text()
-    for part in ("Bottleneck: cpu-bound", f"span {NAME} take 80.0%", "up to 8.00 ms (80%)"):
+    for part in ("Bottleneck: cpu-bound", f"span {NAME} take 80.0%", "about 4.00 ms (40%)"):
         assert part in text
 
 

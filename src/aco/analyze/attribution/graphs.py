@@ -12,7 +12,13 @@ from aco.analyze.attribution.compiled import align
 from aco.analyze.attribution.executions import Executed, Executions, read_executions
 from aco.analyze.attribution.fusion import Origin
 from aco.analyze.attribution.labels import NONE, Labels, picked, sums_by
-from aco.analyze.attribution.onnx_graph import CPU_PROVIDER, LayerPath, OnnxGraph, name_scope
+from aco.analyze.attribution.onnx_graph import (
+    CPU_PROVIDER,
+    LayerPath,
+    OnnxGraph,
+    family_of,
+    name_scope,
+)
 from aco.analyze.attribution.placing import Placed, place_nodes
 from aco.analyze.attribution.results import FusedNode, Graph, Link, NodeCost, Partition
 from aco.arrays.columns import in_phase
@@ -22,6 +28,9 @@ from aco.store.kinds import policy_of
 from aco.store.metadata import RUNTIME_FILE
 from aco.store.providers import only_launches
 from aco.store.schema import conform
+
+# A node made of more kinds than this is labelled by its own type, such as LayerNormalization.
+_MOST_KINDS = 4
 
 
 @dataclass(frozen=True)
@@ -125,6 +134,7 @@ class ExecutedModel:
         node = self.executed[target.place]
         return FusedNode(
             name=node.name,
+            label=self._label(target),
             op_type=node.op_type,
             provider=node.provider,
             partition=target.partition,
@@ -136,6 +146,21 @@ class ExecutedModel:
             total_ns=total_ns,
             host_ns=node.host_ns,
         )
+
+    def _label(self, target: Target) -> str:
+        node, graph = self.executed[target.place], self._original
+        if not (graph and target.leads) or self.placed[target.place].origin.added:
+            is_told = node.is_compiled or node.op_type in node.name.rpartition("/")[2]
+            return node.name if is_told else f"{node.op_type} {node.name}"
+        lead = graph.nodes[target.leads[0]]
+        members = [graph.nodes[id_].op_type for id_ in target.node_ids]
+        kinds = list(dict.fromkeys(kind for kind in members if family_of(kind) != "shape"))
+        if len(kinds) > _MOST_KINDS:
+            kinds = (
+                [lead.op_type, f"{len(members) - 1} more"] if node.is_compiled else [node.op_type]
+            )
+        made_of = "+".join(kinds or [node.op_type])
+        return lead.label if made_of in lead.label.rpartition("/")[2] else f"{made_of} {lead.label}"
 
     def _describe_partitions(self, fused: list[FusedNode]) -> list[Partition]:
         members = defaultdict(list)

@@ -61,6 +61,9 @@ class FusedNode:
     """A node that the runtime executed, whether made of one original node or of several."""
 
     name: str
+    # What it is made of, such as "Conv+Add+Relu /layer1/conv2/Conv". The runtime's name misleads:
+    # it is often that of the last member's output.
+    label: str
     op_type: str | None
     provider: str | None
     partition: int

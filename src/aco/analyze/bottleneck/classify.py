@@ -1,22 +1,21 @@
-"""Chooses the bottleneck's class from the time lost, and ranks what to try."""
+"""Chooses the bottleneck's class from the time that the devices lost, or from their kernels."""
 
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from aco.analyze.advice.item import Advice
 from aco.analyze.bottleneck.clocks import Clocks
 from aco.analyze.bottleneck.kernel_mix import KernelMix
 from aco.analyze.bottleneck.metrics import Metrics
 from aco.analyze.bottleneck.remedies import REMEDIES
+from aco.analyze.device_time.gap_code import place_of
 from aco.analyze.device_time.gaps import MISSING_WORK, NO_LAUNCH, QUEUED
 from aco.analyze.device_time.usage import DeviceTime
-from aco.analyze.time_lost.findings import Forensics
 
 # Losses decide the class once together they take this share of the window. Throttling never lowers
 # a clock that far, so it has a smaller threshold.
 _DECIDING_SHARE, _THROTTLED_SHARE = 1 / 3, 0.1
-# The threshold without a GPU. It is lower because no other work hides a loss there.
-_THREADS_SHARE = 0.1
 _LISTED_SHARE = 0.02
 _SIGNALS = (
     ("microkernel_ratio", 0.5, "launch-bound"),
@@ -40,34 +39,13 @@ _UNEXPLAINED = {
     ),
 }
 _GROUNDS = {
+    "counters": "hardware counters",
     "roofline": "roofline",
     "intensity": "FLOPs for each byte (the device's ceilings are not known)",
     "batch": "the tokens in a batch",
     "tile": "the narrow tiles in the kernels' names",
-    "family": "kernel family (their shapes are not known)",
+    "family": "family (their shapes are not known)",
 }
-_NO_OPERATORS = "No operators were recorded, so either arithmetic or memory may limit them."
-_ON_THE_CPU = {
-    "cpu-bound": "Do less on the CPU: start with the largest spans, or add some with `aco.span`.",
-    "compute-bound": (
-        "Do less arithmetic: start with the largest spans or nodes, or quantise the model."
-    ),
-    "memory-bound": "Move fewer bytes: quantise the weights, fuse nodes, or raise the batch size.",
-    "device-bound": (
-        "Start with the largest nodes. Ceilings from `aco calibrate` tell what limits each."
-    ),
-}
-_TRACE_KERNELS = (
-    "Record the program with `aco record`, or import a trace with kernels and launches."
-)
-
-
-@dataclass(frozen=True)
-class Advice:
-    action: str
-    # Both are None for advice on what to collect.
-    cause: str | None = None
-    saves_at_most_ns: int | None = None
 
 
 @dataclass(frozen=True)
@@ -95,33 +73,34 @@ class Bottleneck:
 setattr(Bottleneck, "class", property(lambda self: self.class_))
 
 
-def find_bottleneck(
-    metrics: Metrics,
-    device_time: DeviceTime | None,
-    mix: KernelMix,
-    clocks: Clocks | None,
-    forensics: Forensics | None,
-    *,
-    may_use_gpu: bool,
-) -> Bottleneck:
-    """Classify a session by its devices, or else its telemetry, or else its threads.
+def classify_loop(device_time: DeviceTime, mix: KernelMix, clocks: Clocks | None) -> Bottleneck:
+    """Classify a session by its devices. `mix` is of the kernels after set-up."""
+    found = classify_devices(device_time.steady or device_time, mix, clocks)
+    return replace(found, evidence=found.evidence + _describe_set_up(device_time))
 
-    `mix` is of the kernels after set-up, or without `device_time` of the CPU's operators.
-    `may_use_gpu` says that a session without `device_time` could have had untraced GPU work.
-    """
-    if device_time:
-        found = _classify_devices(device_time.steady or device_time, mix, clocks)
-        found = replace(found, evidence=found.evidence + _describe_set_up(device_time))
-    elif may_use_gpu and clocks and sum(_throttling(clocks, 1).values()) >= _THROTTLED_SHARE:
-        losses = _throttling(clocks, 1)
-        found = _from_losses(
-            _leading_class(losses), losses, 1, "the GPU's busy time", clocks.busy_ns
-        )
-    elif forensics and forensics.step_ns:
-        found = _classify_threads(forensics, mix, may_use_gpu)
-    else:
-        reason = "There is no device timeline, and no record of what held up the steps."
-        found = Bottleneck(evidence=[reason], advice=[Advice(_TRACE_KERNELS)])
+
+def classify_kernels(mix: KernelMix, *, is_counted: bool) -> Bottleneck:
+    """Classify a session by its kernels alone, where it does not show the gaps between them."""
+    why = (
+        "Counting runs one kernel at a time, so the gaps between them mean nothing."
+        if is_counted
+        else "The input has no timeline, so it cannot show whether the device was kept busy."
+    )
+    if mix.collective_ns >= _DECIDING_SHARE * mix.total_ns:
+        reason = f"Collectives take {mix.collective_ns / mix.total_ns:.0%} of kernel time."
+        return Bottleneck("communication-bound", [reason, why], basis_ns=mix.total_ns)
+    class_, reason = class_by_limit(mix, "kernels", lead="By their total time, the kernels are")
+    return Bottleneck(class_, [reason, why], basis_ns=mix.total_ns)
+
+
+def classify_throttling(clocks: Clocks | None) -> Bottleneck | None:
+    """Classify a session by its telemetry, if that shows a lowered clock."""
+    if clocks is None or sum((losses := _throttling(clocks, 1)).values()) < _THROTTLED_SHARE:
+        return None
+    return from_losses(leading_class(losses), losses, 1, "the GPU's busy time", clocks.busy_ns)
+
+
+def with_signals(found: Bottleneck, metrics: Metrics) -> Bottleneck:
     signals = []
     for metric, threshold, suggests in _SIGNALS:
         value = getattr(metrics, metric)
@@ -153,7 +132,7 @@ def _describe_set_up(device_time: DeviceTime) -> list[str]:
     ]
 
 
-def _classify_devices(device_time: DeviceTime, mix: KernelMix, clocks: Clocks | None) -> Bottleneck:
+def classify_devices(device_time: DeviceTime, mix: KernelMix, clocks: Clocks | None) -> Bottleneck:
     window_ns, count = device_time.window_ns, len(device_time.devices)
     losses: dict[str, float] = dict(device_time.idle_by_cause)
     unexplained_ns = losses.pop("unexplained", 0)
@@ -176,15 +155,15 @@ def _classify_devices(device_time: DeviceTime, mix: KernelMix, clocks: Clocks | 
         [(kind, _)] = device_time.unexplained_by_kind.most_common(1)
         collect = [Advice(_UNEXPLAINED[kind][1])]
     elif is_lossy:
-        class_ = _leading_class(losses)
+        class_ = leading_class(losses)
     elif all(device.kernels == 1 for device in device_time.devices):
         last.append("Each device ran only one kernel, so there are no gaps to judge.")
         collect = [Advice("Trace several steps of the workload.")]
     else:
-        class_, reason = _class_by_limit(mix, "kernels")
+        class_, reason = class_by_limit(mix, "kernels")
         last.append(reason)
         losses |= _kernel_times(mix, working_ns)
-    found = _from_losses(class_, losses, window_ns, "the window", window_ns // count)
+    found = from_losses(class_, losses, window_ns, "the window", window_ns // count)
     found = replace(found, evidence=first + found.evidence + last)
     found = _with_culprits(found, device_time)
     return replace(found, advice=collect + found.advice)
@@ -198,10 +177,10 @@ def _kernel_times(mix: KernelMix, working_ns: float) -> dict[str, float]:
     return {cause: working_ns * time_ns / max(own_ns, 1) for cause, time_ns in times.items()}
 
 
-def _class_by_limit(mix: KernelMix, noun: str) -> tuple[str, str]:
+def class_by_limit(mix: KernelMix, noun: str, lead: str = "") -> tuple[str, str]:
     """The class and its evidence, where the kernels or operators themselves set the pace."""
     leaders = ", ".join(f"{family} {ns / mix.total_ns:.0%}" for family, ns in mix.leaders)
-    reason = f"The {noun} themselves set the pace ({leaders})."
+    reason = f"{lead} {leaders}." if lead else f"The {noun} themselves set the pace ({leaders})."
     if bound := mix.bound:
         return f"{bound}-bound", f"{reason} {_grounds(mix, bound)}"
     own_ns = max(mix.total_ns - mix.collective_ns, 1)
@@ -222,12 +201,16 @@ def _grounds(mix: KernelMix, bound: str) -> str:
 
 
 def _with_culprits(found: Bottleneck, device_time: DeviceTime) -> Bottleneck:
-    """Add the host work in long gaps and any straggler, and sort the advice by its saving."""
+    """Add the host work in long gaps and the code in them, and any straggler."""
     evidence, advice, window_ns = list(found.evidence), list(found.advice), device_time.window_ns
     for work in device_time.host_work[:3]:
         if work.name and work.ns >= _LISTED_SHARE * window_ns:
             share = work.ns / window_ns
             evidence.append(f"Long gaps in the {work.kind} {work.name[:80]} take {share:.1%}.")
+    for code in device_time.code[:2]:
+        if code.ns >= _LISTED_SHARE * window_ns:
+            gaps = "Short gaps" if code.cause == "launch" else "Long gaps"
+            evidence.append(f"{gaps} in {place_of(code)} take {code.ns / window_ns:.1%}.")
     if late := device_time.straggler:
         name = f"device {late.device}" if late.rank is None else f"rank {late.rank}"
         name += "" if late.pid is None else f" of process {late.pid}"
@@ -241,39 +224,8 @@ def _with_culprits(found: Bottleneck, device_time: DeviceTime) -> Bottleneck:
             late.waited_ns // (len(device_time.devices) - 1), exposed_ns // len(device_time.devices)
         )
         action = f"Find what makes {name} late: its share of the work, its host or its clocks."
-        advice.insert(0, Advice(action, "communication", saved_ns))
-    advice.sort(key=lambda item: -(item.saves_at_most_ns or 0))
+        advice.insert(0, Advice(action, "communication", saved_ns, saved_ns, "straggler"))
     return replace(found, evidence=evidence, advice=advice)
-
-
-def _classify_threads(forensics: Forensics, mix: KernelMix, may_use_gpu: bool) -> Bottleneck:
-    step_ns = forensics.step_ns
-    losses = {loss.cause: min(loss.delay_ns, step_ns) for loss in forensics.time_lost}
-    found = _from_losses("unknown", losses, step_ns, "the steps' time", step_ns)
-    if sum(losses.values()) >= _THREADS_SHARE * step_ns:
-        return replace(found, class_=_leading_class(losses))
-    if forensics.waiting_ns is None:
-        reason = "Nothing tells whether the steps' threads ran or waited."
-        collect = "Record with `aco record` or `aco.record`, which sample the threads."
-    elif may_use_gpu:
-        reason, collect = "The host loses little, and no GPU work was traced.", _TRACE_KERNELS
-    elif 2 * forensics.waiting_ns > step_ns:
-        share = min(forensics.waiting_ns / step_ns, 1)
-        reason = f"The steps sleep for {share:.0%} of their time, as for a worker, timer or socket."
-        collect = "Put `aco.span` around the calls that wait, and record what they wait for."
-    else:
-        reason = "The steps' threads run on the CPU for most of their time, and lose little."
-        lost_ns = sum(loss.delay_ns for loss in forensics.measured)
-        running_ns = max(step_ns - forensics.waiting_ns - lost_ns, 0)
-        class_, limit = (
-            _class_by_limit(mix, "operators") if mix.total_ns else ("cpu-bound", _NO_OPERATORS)
-        )
-        evidence = [reason, *found.evidence, limit]
-        advice = [Advice(_ON_THE_CPU[class_], "host_compute", running_ns), *found.advice]
-        return Bottleneck(class_, evidence, advice, basis_ns=step_ns)
-    return replace(
-        found, evidence=[reason, *found.evidence], advice=[Advice(collect), *found.advice]
-    )
 
 
 def _throttling(clocks: Clocks, busy: float) -> dict[str, float]:
@@ -283,7 +235,7 @@ def _throttling(clocks: Clocks, busy: float) -> dict[str, float]:
     }
 
 
-def _leading_class(losses: Mapping[str, float]) -> str:
+def leading_class(losses: Mapping[str, float]) -> str:
     """The class whose causes lost the most time together."""
     totals: Counter[str] = Counter()
     for cause, amount in losses.items():
@@ -291,18 +243,16 @@ def _leading_class(losses: Mapping[str, float]) -> str:
     return totals.most_common(1)[0][0]
 
 
-def _from_losses(
+def from_losses(
     class_: str, losses: Mapping[str, float], whole: float, of_what: str, basis_ns: int | None
 ) -> Bottleneck:
     """A bottleneck with evidence and advice for each loss that is a notable share of `whole`."""
     shares = sorted(((amount / whole, cause) for cause, amount in losses.items()), reverse=True)
     listed = [(share, cause) for share, cause in shares if share >= _LISTED_SHARE]
-    return Bottleneck(
-        class_,
-        [f"{share:.1%} of {of_what} goes to {REMEDIES[cause].meaning}." for share, cause in listed],
-        [
-            Advice(REMEDIES[cause].action, cause, basis_ns and round(share * basis_ns))
-            for share, cause in listed
-        ],
-        basis_ns=basis_ns,
-    )
+    evidence, advice = [], []
+    for share, cause in listed:
+        evidence.append(f"{share:.1%} of {of_what} goes to {REMEDIES[cause].meaning}.")
+        if action := REMEDIES[cause].action:
+            lost_ns = basis_ns and round(share * basis_ns)
+            advice.append(Advice(action, cause, lost_ns, lost_ns))
+    return Bottleneck(class_, evidence, advice, basis_ns=basis_ns)

@@ -1,14 +1,21 @@
 """Adds up the time of kernels, or of a CPU's operators, by what limits each."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from aco.analyze.fingerprints import UNKNOWN, fingerprint
+import numpy as np
+
+from aco.analyze.attribution.labels import sums_by
+from aco.analyze.attribution.onnx_graph import family_of
+from aco.analyze.fingerprints import UNKNOWN, fingerprint, is_memory_bound
 from aco.analyze.twin.ceilings import Ceilings
 from aco.analyze.twin.limits import LimitBasis, limit_of, limit_of_operator
 from aco.analyze.twin.roofline import Bound
+from aco.analyze.twin.torch_costs import only_moves_memory
 from aco.analyze.twin.workload import KernelSet, SessionWork
+from aco.arrays.columns import NameTotal
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,8 @@ class KernelMix:
     leaders: list[tuple[str, int]]
     # The time for each pair of a limit and the evidence that showed it.
     evidence: Counter[tuple[str | None, LimitBasis]]
+    # Most time first.
+    unknown_limits: list[NameTotal]
 
     @property
     def bound(self) -> Bound | None:
@@ -33,36 +42,74 @@ class KernelMix:
         return "compute" if self.compute_ns > half_ns else None
 
 
-def mix_of(kernel_sets: Sequence[KernelSet], ceilings: Ceilings | None) -> KernelMix:
+class _Entry(NamedTuple):
+    family: str
+    bound: Bound | None
+    how: LimitBasis
+    total: NameTotal
+
+
+def mix_of(
+    kernel_sets: Sequence[KernelSet], ceilings: Ceilings | None, measured: Mapping[str, Bound]
+) -> KernelMix:
+    """`measured` has the limits that hardware counters show."""
     return _added_up(
-        (
-            fingerprint(kernel_set.kernel).family,
-            *limit_of(kernel_set.kernel, kernel_set.operator, kernel_set.batch, ceilings),
-            kernel_set.total_ns,
+        _Entry(
+            fingerprint(own.kernel).family,
+            *limit_of(own.kernel, own.operator, own.batch, ceilings, measured),
+            NameTotal(own.kernel, own.count, own.total_ns),
         )
-        for kernel_set in kernel_sets
+        for own in kernel_sets
     )
 
 
-def mix_on_cpu(workload: SessionWork) -> KernelMix:
-    """The mix of ONNX Runtime's nodes or PyTorch's operators on a CPU."""
-    entries: list[tuple[str, Bound | None, LimitBasis, int]] = []
-    for operator in workload.operators:
-        bound, how = limit_of_operator(operator, workload.known_ceilings, on_cpu=True)
-        # A view, such as a Reshape, neither computes nor moves anything.
-        is_view = not (operator.cost.flops or operator.cost.bytes)
-        name = operator.signature.op_type or operator.signature.name
-        entries.append((name, None if is_view else bound, how, operator.total_ns))
-    entries += [(own.name or UNKNOWN, None, "family", own.total_ns) for own in workload.unmodelled]
+def mix_of_part(
+    workload: SessionWork, is_kept: np.ndarray, measured: Mapping[str, Bound]
+) -> KernelMix:
+    """The mix of some of a GPU's kernels."""
+    kernel_sets = [
+        replace(workload.kernel_sets[index], count=count, total_ns=time_ns)
+        for index, count, time_ns in sums_by(
+            workload.pieces.own_ns[is_kept], workload.kernel_set_of[is_kept]
+        )
+    ]
+    return mix_of(kernel_sets, workload.known_ceilings, measured)
+
+
+def mix_on_cpu(workload: SessionWork, is_kept: np.ndarray | slice = slice(None)) -> KernelMix:
+    """The mix of ONNX Runtime's nodes or PyTorch's operators on a CPU, or of some of them."""
+    if workload.basis == "kernels":
+        return _added_up([])
+    pieces, entries = workload.pieces, []
+    keys = pieces.costed[is_kept], pieces.operators.codes[is_kept]
+    for index, code, calls, time_ns in sums_by(pieces.own_ns[is_kept], *keys):
+        name = pieces.operators.names[code] if code >= 0 else UNKNOWN
+        bound: Bound | None = "memory" if _only_moves_memory(name) else None
+        how: LimitBasis = "family"
+        if index >= 0:
+            operator = workload.operators[index]
+            # A view, such as a Reshape, neither computes nor moves anything.
+            if operator.cost.flops or operator.cost.bytes:
+                bound, how = limit_of_operator(operator, workload.known_ceilings, on_cpu=True)
+        entries.append(_Entry(name, bound, how, NameTotal(name, calls, time_ns)))
     return _added_up(entries)
 
 
-def _added_up(entries: Iterable[tuple[str, Bound | None, LimitBasis, int]]) -> KernelMix:
-    """Each entry is a family, its limit, the evidence for that, and a time."""
+def _only_moves_memory(operator: str) -> bool:
+    return only_moves_memory(operator) or bool(is_memory_bound(family_of(operator)))
+
+
+def _added_up(entries: Iterable[_Entry]) -> KernelMix:
+    undecided: dict[str, NameTotal] = {}
     times: Counter[str] = Counter()
     evidence: Counter[tuple[str | None, LimitBasis]] = Counter()
     unknown_ns = 0
-    for family, bound, how, time_ns in entries:
+    for family, bound, how, total in entries:
+        time_ns = total.total_ns
+        if bound is None and family not in ("collective", "synchronisation"):
+            known = undecided.get(total.name, NameTotal(total.name, 0, 0))
+            sums = known.calls + total.calls, known.total_ns + time_ns
+            undecided[total.name] = NameTotal(total.name, *sums)
         times[family] += time_ns
         # The network limits a collective, whatever operator it ran under.
         evidence[None if family == "collective" else bound, how] += time_ns
@@ -75,4 +122,5 @@ def _added_up(entries: Iterable[tuple[str, Bound | None, LimitBasis, int]]) -> K
         unknown_ns=unknown_ns,
         leaders=(+times).most_common(3),
         evidence=evidence,
+        unknown_limits=sorted(undecided.values(), key=lambda own: -own.total_ns),
     )

@@ -6,36 +6,18 @@ from typing import NamedTuple
 class Remedy(NamedTuple):
     class_: str
     meaning: str
-    action: str
+    # None where the advice package says what to try, since it can name the kernels or the code.
+    action: str | None = None
 
 
 REMEDIES = {
     "launch": Remedy(
-        "launch-bound",
-        "short gaps before kernels that the host had not yet launched",
-        "Launch less: replay a CUDA or HIP graph, fuse kernels with a compiler, or raise the batch "
-        "size.",
+        "launch-bound", "short gaps before kernels that the host had not yet launched"
     ),
-    "sync": Remedy(
-        "launch-bound",
-        "the host's returns from synchronising calls",
-        "Synchronise less often: keep results on the device, and avoid `.item()` in the loop.",
-    ),
-    "transfer": Remedy(
-        "transfer-bound",
-        "copies, and copying calls, that no kernel overlaps",
-        "Copy less, or from pinned memory on a second stream so that copies overlap kernels.",
-    ),
-    "communication": Remedy(
-        "communication-bound",
-        "collectives that no other kernel overlaps",
-        "Overlap collectives with compute, send fewer and larger ones, or use fewer ranks.",
-    ),
-    "host_compute": Remedy(
-        "cpu-bound",
-        "host work in gaps of 1 ms or more",
-        "Take host work off the launching thread, or do it while the device runs.",
-    ),
+    "sync": Remedy("launch-bound", "the host's returns from synchronising calls"),
+    "transfer": Remedy("transfer-bound", "copies, and copying calls, that no kernel overlaps"),
+    "communication": Remedy("communication-bound", "collectives that no other kernel overlaps"),
+    "host_compute": Remedy("cpu-bound", "host work in gaps of 1 ms or more"),
     "cpu_contention": Remedy(
         "cpu-bound",
         "waiting for a CPU",
@@ -68,6 +50,12 @@ REMEDIES = {
         "waiting for a lock or the GIL",
         "Move the thread that holds the lock or the GIL to another process.",
     ),
+    "event_loop": Remedy(
+        "cpu-bound",
+        "waiting for the event loop, which another task held",
+        "Move the call that holds the loop to a thread (`asyncio.to_thread`), or make it await. "
+        "The slowest steps name it.",
+    ),
     "thermal_throttling": Remedy(
         "thermal-throttle",
         "a clock lowered by heat",
@@ -78,21 +66,16 @@ REMEDIES = {
         "a clock lowered by the power limit",
         "Raise the power cap if the board allows it, or use a lower precision.",
     ),
-    "compute_kernels": Remedy(
-        "compute-bound",
-        "kernels that arithmetic limits",
-        "Speed up GEMMs and convolutions: lower the precision, or tune them for these shapes.",
-    ),
-    "other_kernels": Remedy(
-        "device-bound",
-        "kernels that either arithmetic or memory may limit",
-        "Find what limits these kernels: import a PyTorch trace taken with record_shapes=True, or "
-        "read hardware counters (rocprofv3, ncu).",
-    ),
-    "memory_kernels": Remedy(
-        "memory-bound",
-        "memory-bound kernels",
-        "Move fewer bytes: fuse elementwise and copy kernels, use narrower types, or batch more "
-        "rows into each thin GEMM.",
-    ),
+    "compute_kernels": Remedy("compute-bound", "kernels that arithmetic limits"),
+    "other_kernels": Remedy("device-bound", "kernels that either arithmetic or memory may limit"),
+    "memory_kernels": Remedy("memory-bound", "memory-bound kernels"),
 }
+
+
+def losses_behind(class_: str) -> list[str]:
+    """The causes of lost time that give a class. The kernels' own time is no loss."""
+    return [
+        cause
+        for cause, remedy in REMEDIES.items()
+        if remedy.class_ == class_ and not cause.endswith("_kernels")
+    ]

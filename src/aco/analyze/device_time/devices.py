@@ -59,9 +59,10 @@ class DeviceActivity:
     # Set only in a live session, where each process has its own numbers for the devices.
     pid: int | None
     device: int | None
-    # Sorted by start. The next two arrays have an entry for each kernel.
+    # Sorted by start. The next three arrays have an entry for each kernel.
     kernels: DeviceWork
     name_codes: np.ndarray
+    step_ids: np.ndarray
     is_collective: np.ndarray
     copying: Intervals
     # Copies far too long for their size. They were waiting for work that the trace lacks.
@@ -140,12 +141,17 @@ def find_devices(bundle: Bundle, kernels: pa.Table, copies: pa.Table) -> Iterato
     is_stalled = (sizes != NULL) & (moves.ends - moves.starts > longest_ns)
     copies_of = by_device(copies)
     scope = _LiveScope(bundle) if is_live else None
+    cycles = bundle.table("kernel_windows", ["start_ns", "end_ns"])
     for key, rows in by_device(kernels).items():
         rows = rows[np.argsort(work.starts[rows], kind="stable")]
         own, moved = work[rows], copies_of.get(key, rows[:0])
         window = Intervals.union(own.starts[:1], own.ends.max(keepdims=True))
         if scope:
             window = scope.narrow(window, own, step_ids[rows] != NULL)
+        elif cycles.num_rows:
+            # A profiler's schedule leaves the time between its cycles untraced.
+            traced = Intervals.union(integers(cycles, "start_ns"), integers(cycles, "end_ns"))
+            window &= traced | own.pending
         is_shared = (own.pids != own.pids[0]).any()
         yield DeviceActivity(
             rank=_known(own.ranks[0]),
@@ -153,6 +159,7 @@ def find_devices(bundle: Bundle, kernels: pa.Table, copies: pa.Table) -> Iterato
             device=_known(numbers[rows[0]]),
             kernels=own,
             name_codes=codes[rows],
+            step_ids=step_ids[rows],
             is_collective=collectives[rows],
             copying=moves[moved[~is_stalled[moved]]].running,
             stalled=moves[moved[is_stalled[moved]]].running,

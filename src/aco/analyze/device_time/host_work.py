@@ -1,6 +1,6 @@
 """Names what the host ran during long gaps."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -35,25 +35,30 @@ def name_host_work(bundle: Bundle, waits: Mapping[ThreadKey, Intervals]) -> list
     rest = {key: idle for key, idle in waits.items() if idle}
     totals: defaultdict[tuple[str | None, str | None], int] = defaultdict(int)
     for table, kind in _TABLES.items():
-        for key, rows in _overlapping(bundle, table, rest).items():
-            starts, ends = integers(rows, "start_ns"), integers(rows, "end_ns")
-            # Of two that start together, the shorter is inside.
-            order = np.argsort(-ends, kind="stable")
-            flat = LaneIntervals.flattened(
-                np.zeros(len(order), np.int64), starts[order], ends[order]
-            )
-            names = rows["name"].combine_chunks()
-            codes = names.indices.to_numpy()[order[flat.rows]]
-            times = sums(codes, rest[key].covered(flat.starts, flat.ends), len(names.dictionary))
-            for code in np.flatnonzero(times):
-                totals[kind, names.dictionary[code].as_py()] += int(times[code])
-            rest[key] -= Intervals(flat.starts, flat.ends)
+        for key, rows in overlapping_rows(bundle, table, rest).items():
+            times, covered = innermost_times(rows, rest[key])
+            for name, time_ns in times.items():
+                totals[kind, name] += time_ns
+            rest[key] -= covered
     totals[None, None] = sum(idle.total_ns for idle in rest.values())
     found = [HostWork(kind, name, time_ns) for (kind, name), time_ns in totals.items() if time_ns]
     return sorted(found, key=lambda work: -work.ns)[:_LISTED]
 
 
-def _overlapping(
+def innermost_times(rows: pa.Table, waits: Intervals) -> tuple[Counter[str], Intervals]:
+    """The time of `waits` by the innermost of one thread's rows, and all that the rows cover."""
+    starts, ends = integers(rows, "start_ns"), integers(rows, "end_ns")
+    # Of two that start together, the shorter is inside.
+    order = np.argsort(-ends, kind="stable")
+    flat = LaneIntervals.flattened(np.zeros(len(order), np.int64), starts[order], ends[order])
+    names = rows["name"].combine_chunks()
+    codes = names.indices.to_numpy()[order[flat.rows]]
+    times = sums(codes, waits.covered(flat.starts, flat.ends), len(names.dictionary))
+    found = {names.dictionary[code].as_py(): int(times[code]) for code in np.flatnonzero(times)}
+    return Counter(found), Intervals(flat.starts, flat.ends)
+
+
+def overlapping_rows(
     bundle: Bundle, table: str, waits: Mapping[ThreadKey, Intervals]
 ) -> dict[ThreadKey, pa.Table]:
     """The rows of a table that overlap their thread's waits, by thread."""

@@ -4,26 +4,19 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from operator import or_
 
-import numpy as np
 import pyarrow as pa
 
-from aco.analyze.device_time.devices import (
-    DeviceActivity,
-    find_devices,
-    read_copies,
-    with_copies_apart,
-    work_of,
-)
-from aco.analyze.device_time.gaps import MISSING_WORK, NO_LAUNCH, QUEUED, Charge, charge_gaps
-from aco.analyze.device_time.host import LaunchingThread, ThreadKey, read_threads
+from aco.analyze.device_time.charged import ChargedDevices, charge_devices
+from aco.analyze.device_time.devices import DeviceActivity
+from aco.analyze.device_time.gap_code import GapCode, code_during
+from aco.analyze.device_time.gaps import MISSING_WORK, NO_LAUNCH, QUEUED, Charge
+from aco.analyze.device_time.host import LaunchingThread, ThreadKey
 from aco.analyze.device_time.host_work import HostWork, name_host_work
 from aco.analyze.device_time.straggler import Straggler, find_straggler
 from aco.analyze.time_lost.findings import Forensics
 from aco.analyze.time_lost.losses import TimeLost
-from aco.arrays.columns import by_text
-from aco.arrays.integers import NULL, integers
+from aco.arrays.integers import NULL
 from aco.arrays.intervals import NEVER, Intervals
 from aco.store.bundle import Bundle
 
@@ -76,6 +69,8 @@ class DeviceTime:
     # A thread that keeps several devices waiting at once is charged once.
     time_lost: list[TimeLost]
     host_work: list[HostWork]
+    # The Python functions that ran in the gaps that the host caused.
+    code: list[GapCode]
     straggler: Straggler | None
     # The source recorded Python stacks, which slows the host.
     with_stacks: bool
@@ -113,46 +108,31 @@ def measure_device_time(
 
     `kernels` must hold no ONNX nodes. `lost` has those losses of `forensics` whose times are known.
     """
-    if kernels.num_rows == 0:
-        return None
-    kernels, copies = with_copies_apart(kernels, read_copies(bundle))
-    devices = [device for device in find_devices(bundle, kernels, copies) if device.window]
-    if not devices:
-        return None
-    threads = read_threads(bundle, [work_of(kernels), work_of(copies)], lost)
-    shares = _unplaced_shares(forensics, lost)
-    charges = [
-        list(charge_gaps(device, threads, elsewhere))
-        for device, elsewhere in zip(devices, _busy_elsewhere(devices), strict=True)
-    ]
-    whole = _device_time(bundle, devices, charges, threads, shares)
-    if all(device.loop is device.window for device in devices):
+    charged = charge_devices(bundle, kernels, forensics, lost)
+    return with_steady(bundle, charged) if charged else None
+
+
+def with_steady(bundle: Bundle, charged: ChargedDevices) -> DeviceTime:
+    """The figures of the whole windows, with those of the loops if set-up stands apart."""
+    whole = add_up_devices(bundle, charged)
+    if all(device.loop is device.window for device in charged.devices):
         return whole
-    in_loops = [
-        [replace(charge, idle=idle) for charge in own if (idle := charge.idle & device.loop)]
-        for device, own in zip(devices, charges, strict=True)
-    ]
-    loops = [replace(device, window=device.loop) for device in devices]
-    steady = _device_time(bundle, loops, in_loops, threads, shares)
+    steady = add_up_devices(bundle, charged.loops())
     # A pause in which the host waited for work that the trace lacks may have been the loop itself.
     missing_ns = whole.unexplained_by_kind[MISSING_WORK] - steady.unexplained_by_kind[MISSING_WORK]
     is_set_up = 2 * missing_ns <= whole.window_ns - steady.window_ns
     return replace(whole, steady=steady) if is_set_up else whole
 
 
-def _device_time(
-    bundle: Bundle,
-    devices: Sequence[DeviceActivity],
-    charges: Sequence[Sequence[Charge]],
-    threads: Mapping[ThreadKey, LaunchingThread],
-    shares: Mapping[str, float],
-) -> DeviceTime:
+def add_up_devices(bundle: Bundle, charged: ChargedDevices) -> DeviceTime:
+    devices, charges, shares = charged.devices, charged.charges, charged.shares
     usages = [_usage(device, own, shares) for device, own in zip(devices, charges, strict=True)]
-    distinct = _without_double_charges(charges, threads)
-    waits: defaultdict[ThreadKey, Intervals] = defaultdict(lambda: NEVER)
+    distinct = _without_double_charges(charges, charged.threads)
+    waits: dict[str, dict[ThreadKey, Intervals]] = {cause: {} for cause in _HOST_CAUSES}
     for charge in distinct:
-        if charge.reason == "host_compute":
-            waits[charge.thread] |= charge.idle
+        if (own := waits.get(charge.reason)) is not None:
+            own[charge.thread] = own.get(charge.thread, NEVER) | charge.idle
+    code = [each for cause, own in waits.items() for each in code_during(bundle, own, cause)]
     hosts = {source.host for source in bundle.metadata.sources}
     is_on_one_clock = len(hosts) < 2 and (
         len(bundle.metadata.sources) < 2 or bundle.metadata.anchors
@@ -160,7 +140,8 @@ def _device_time(
     return DeviceTime(
         devices=usages,
         time_lost=_time_lost(usages, _by_cause(distinct, shares), shares),
-        host_work=name_host_work(bundle, waits),
+        host_work=name_host_work(bundle, waits["host_compute"]),
+        code=sorted(code, key=lambda own: -own.ns),
         straggler=find_straggler(devices, is_on_one_clock=bool(is_on_one_clock)),
         with_stacks=any(source.with_stacks for source in bundle.metadata.sources),
     )
@@ -195,44 +176,6 @@ def gap_warnings(device_time: DeviceTime) -> list[str]:
             "gaps; take it again without (with_stack=False) to see their true size"
         )
     return notes
-
-
-def _busy_elsewhere(devices: Sequence[DeviceActivity]) -> list[Intervals]:
-    """For each device, when another device that shares a process with it was busy."""
-    if len(devices) == 1:
-        return [NEVER]
-    processes = [
-        {(device.rank, pid) for pid in np.unique(device.kernels.pids).tolist() if pid != NULL}
-        for device in devices
-    ]
-    return [
-        reduce(
-            or_,
-            (
-                other.kernels.running | other.copying
-                for other, theirs in zip(devices, processes, strict=True)
-                if other is not device and own & theirs
-            ),
-            NEVER,
-        )
-        for device, own in zip(devices, processes, strict=True)
-    ]
-
-
-def _unplaced_shares(forensics: Forensics | None, lost: pa.Table | None) -> dict[str, float]:
-    """For each loss known only as a total, its share of the time outside recorded losses."""
-    if forensics is None:
-        return {}
-    unplaced, free_ns = {}, forensics.step_ns
-    for loss in forensics.measured:
-        placed_ns = 0
-        if lost:
-            lengths = integers(lost, "end_ns") - integers(lost, "start_ns")
-            placed_ns = int(lengths[by_text(lost, "cause", loss.cause.__eq__)].sum())
-        unplaced[loss.cause] = min(max(loss.ns - placed_ns, 0), loss.delay_ns)
-        free_ns -= loss.delay_ns - unplaced[loss.cause]
-    whole_ns = max(free_ns, sum(unplaced.values()))
-    return {cause: time_ns / whole_ns for cause, time_ns in unplaced.items() if time_ns}
 
 
 def _by_cause(charges: Iterable[Charge], shares: Mapping[str, float]) -> dict[str, int]:

@@ -43,7 +43,7 @@ def canonical(name: str) -> str:
     if name.isidentifier() or not (is_cpp or _OPENS_A_LIST.search(name)):
         return name
     text = name.removeprefix("void ")
-    if text.startswith("std::enable_if<"):
+    if text.startswith(("std::enable_if<", "enable_if<")):
         # Nsight leaves the condition's `>` without parentheses, so its brackets do not pair up.
         text = text.partition(">::type ")[2] or text
     text = text.replace("(anonymous namespace)::", "").replace(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 
-from aco.analyze.device_time.devices import DeviceWork, work_of
+from aco.analyze.device_time.devices import work_of
 from aco.analyze.device_time.gaps import LONG_GAP_NS
 from aco.analyze.device_time.usage import DeviceTime
 from aco.analyze.twin.ceilings import Ceilings, latencies
@@ -68,7 +68,7 @@ def on_gpu(
     """Predict from GPU to GPU. Each kernel is scaled, and the host is assumed to stay as fast."""
     source = workload.known_ceilings
     work, target = work_of(kernels), change.target or source
-    gaps, is_paced = _gaps(kernels, work)
+    gaps, is_paced = launch_gaps(kernels)
     is_queued = (gaps < 2 * _GRAPH_GAP_NS[0]) & ~is_paced
     counts = np.bincount(workload.kernel_set_of)
     queued = np.bincount(workload.kernel_set_of, is_queued) / counts
@@ -115,9 +115,9 @@ def on_gpu(
     return Times(total, ratio=window / device_time.window_ns, notes=notes)
 
 
-def _gaps(kernels: pa.Table, work: DeviceWork) -> tuple[np.ndarray, np.ndarray]:
+def launch_gaps(kernels: pa.Table) -> tuple[np.ndarray, np.ndarray]:
     """The idle time before each kernel, and whether that was a short wait for its launch."""
-    gaps = np.full(kernels.num_rows, LONG_GAP_NS)
+    work, gaps = work_of(kernels), np.full(kernels.num_rows, LONG_GAP_NS)
     for rows in groups(work.ranks, integers(kernels, "device")).values():
         rows = rows[np.argsort(work.starts[rows], kind="stable")]
         gaps[rows[1:]] = work.starts[rows[1:]] - np.maximum.accumulate(work.ends[rows])[:-1]

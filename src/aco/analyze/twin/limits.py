@@ -1,15 +1,17 @@
 """Decides whether arithmetic or memory limits a kernel, from the best evidence available."""
 
 import re
+from collections.abc import Mapping
 from typing import Literal
 
 from aco.analyze.device_time.passes import PassBatch
 from aco.analyze.fingerprints import Fingerprint, fingerprint, is_memory_bound
+from aco.analyze.fingerprints.labels import plain_name
 from aco.analyze.twin.ceilings import Ceilings
 from aco.analyze.twin.roofline import Bound, place
 from aco.analyze.twin.workload import Operator
 
-LimitBasis = Literal["roofline", "intensity", "batch", "tile", "family"]
+LimitBasis = Literal["counters", "roofline", "intensity", "batch", "tile", "family"]
 # Libraries name a product's kernel after its tile, and choose one so narrow only for a matrix that
 # is thin or small. Each element is then used too few times to keep matrix units busy.
 _THIN_TILE = 32
@@ -31,10 +33,19 @@ _FEW_QUERIES = 8
 
 
 def limit_of(
-    kernel: str, operator: Operator | None, batch: PassBatch | None, ceilings: Ceilings | None
+    kernel: str,
+    operator: Operator | None,
+    batch: PassBatch | None,
+    ceilings: Ceilings | None,
+    measured: Mapping[str, Bound] | None = None,
 ) -> tuple[Bound | None, LimitBasis]:
-    """A GPU kernel's limit, or None if it is not known, and the kind of evidence for it."""
+    """A GPU kernel's limit, or None if it is not known, and the kind of evidence for it.
+
+    `measured` has the limits that hardware counters show, by the kernel's `plain_name`.
+    """
     found = fingerprint(kernel)
+    if measured and (plain := plain_name(kernel)) in measured:
+        return measured[plain], "counters"
     by_family = is_memory_bound(found.family)
     if operator:
         bound, how = limit_of_operator(operator, ceilings, on_cpu=False)
@@ -62,8 +73,8 @@ def limit_of_operator(
     placed = place(operator, ceilings)
     if placed.bound or placed.flops_per_byte is None:
         return placed.bound, "roofline"
-    ridges = _CPU_RIDGES if on_cpu else _gpu_ridges(placed.precision, None)
-    return _by_intensity(placed.flops_per_byte, ridges), "intensity"
+    ridges = _CPU_RIDGES if on_cpu else gpu_ridges(placed.precision, None)
+    return by_intensity(placed.flops_per_byte, ridges), "intensity"
 
 
 def _by_batch(
@@ -76,12 +87,12 @@ def _by_batch(
     if batch is None or found.family not in ("gemm", "moe"):
         return None
     flops_per_byte = 2 * batch.tokens / _WEIGHT_BYTES.get(found.precision or "", 2)
-    bound = _by_intensity(flops_per_byte, _gpu_ridges(found.precision, ceilings))
+    bound = by_intensity(flops_per_byte, gpu_ridges(found.precision, ceilings))
     # An expert gets only some of the tokens, so a large batch proves nothing.
     return None if (found.family, bound) == ("moe", "compute") else bound
 
 
-def _gpu_ridges(precision: str | None, ceilings: Ceilings | None) -> tuple[float, float]:
+def gpu_ridges(precision: str | None, ceilings: Ceilings | None) -> tuple[float, float]:
     """The FLOPs for each byte up to which memory is the limit, and from which arithmetic is.
 
     They are the same if the device's ceilings are known.
@@ -95,7 +106,7 @@ def _gpu_ridges(precision: str | None, ceilings: Ceilings | None) -> tuple[float
     return _VECTOR_RIDGES if precision in _VECTOR_PRECISIONS else _MATRIX_RIDGES
 
 
-def _by_intensity(flops_per_byte: float, ridges: tuple[float, float]) -> Bound | None:
+def by_intensity(flops_per_byte: float, ridges: tuple[float, float]) -> Bound | None:
     lowest, highest = ridges
     if flops_per_byte <= lowest:
         return "memory"

@@ -34,7 +34,8 @@ def _product(inputs: Tensors, outputs: Tensors, precision: str | None = None) ->
     if not any(tensor.is_weight or depth in tensor.shape[-2:] for tensor in inputs[1:]):
         # A profile leaves out the weights that ONNX Runtime has packed.
         inputs = [*inputs, replace(left, shape=(depth, result.shape[-1]), is_weight=True)]
-    return _cost(2 * result.elements * depth, inputs, outputs, precision)
+    cost = _cost(2 * result.elements * depth, inputs, outputs, precision)
+    return replace(cost, dimensions=(1, 1, *result.shape, depth)[-3:])
 
 
 def _convolution(inputs: Tensors, outputs: Tensors, transposed: bool = False) -> Cost:

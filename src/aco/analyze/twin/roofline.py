@@ -1,7 +1,7 @@
 """How near each operator comes to the device's ceilings, and which of them limits it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from aco.analyze.twin.ceilings import Ceiling, Ceilings
@@ -22,6 +22,8 @@ NO_SHAPES = (
 @dataclass(frozen=True)
 class OperatorRoofline:
     name: str
+    # For a node, what it is made of. Otherwise its name.
+    label: str
     op_type: str | None
     step: str | None
     input_shapes: list[object]
@@ -70,6 +72,8 @@ def measure_roofline(workload: SessionWork) -> tuple[Roofline | None, dict[str, 
         return None, {"roofline": NO_SHAPES}
     ceilings = workload.known_ceilings
     placed = [place(operator, ceilings) for operator in workload.operators]
+    labels = {node.name: node.label for graph in workload.graphs for node in graph.fused_nodes}
+    placed = [replace(own, label=labels[own.name]) if own.name in labels else own for own in placed]
     placed.sort(key=lambda operator: -operator.total_ns)
     rated_ns = sum(own.total_ns for own in placed if own.heu is not None)
     heu, missing = None, {}
@@ -128,6 +132,7 @@ def place(operator: Operator, ceilings: Ceilings | None) -> OperatorRoofline:
         bound = "compute" if computing > moving else "memory"
     return OperatorRoofline(
         name=signature.name,
+        label=signature.name,
         op_type=signature.op_type,
         step=signature.case,
         input_shapes=listed(signature.input_shapes),

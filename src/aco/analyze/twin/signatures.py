@@ -39,7 +39,7 @@ class Signature:
 class Calls:
     """A session's outermost calls with a known cost. An outer call's cost includes the inner ones.
 
-    `codes` has each call's index in `signatures`.
+    `codes` has each call's index in `signatures`, and `rows` its row of `operators`.
     """
 
     def __init__(self, bundle: Bundle, graphs: Graphs) -> None:
@@ -55,7 +55,7 @@ class Calls:
         self.signatures = list(self._codes)
         threads = [np.zeros((5, 0), np.int64), *self._threads.values()]
         self.codes = np.concatenate([own[_CODE] for own in threads])
-        self.durations_ns = np.concatenate([own[_END] - own[_START] for own in threads])
+        self.rows = np.concatenate([own[_ROW] for own in threads])
 
     def of_kernels(self, kernels: pa.Table, rows: np.ndarray, moments_ns: np.ndarray) -> np.ndarray:
         """The index of the call that launched each kernel, or -1.
@@ -64,9 +64,8 @@ class Calls:
         """
         if not self._threads:
             return np.full(kernels.num_rows, -1)
-        own_rows = np.concatenate([own[_ROW] for own in self._threads.values()])
-        call_at = np.full(max(own_rows.max(), rows.max()) + 2, -1, np.int32)
-        call_at[own_rows] = np.arange(len(own_rows))
+        call_at = np.full(max(self.rows.max(), rows.max()) + 2, -1, np.int32)
+        call_at[self.rows] = np.arange(len(self.rows))
         found: np.ndarray = call_at[rows]
         inner = np.flatnonzero((found < 0) & (rows >= 0))
         asked = groups(*(column[inner] for column in threads_of(kernels))) if len(inner) else {}

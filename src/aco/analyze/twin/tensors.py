@@ -72,6 +72,8 @@ class Cost:
     # The share of the FLOPs that really run. A causal attention kernel skips the masked part.
     executed_share: float = 1.0
     weight_bytes: float = 0.0
+    # The rows, columns and depth of a matrix product.
+    dimensions: Shape | None = None
 
 
 def cost_or_reason(formula: Callable[..., Cost], *arguments: Any) -> Cost | str:

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from functools import cache, partial
 
+from aco.analyze.twin.serving_costs import SERVING
 from aco.analyze.twin.tensors import Cost, Tensor, broadcast, total_bytes
 from aco.analyze.twin.torch_calls import Call
 from aco.analyze.twin.torch_products import EXTENSIONS, PRODUCTS
@@ -36,6 +37,8 @@ _NORM_GRADIENTS = (
     "native_layer_norm_backward native_group_norm_backward native_batch_norm_backward "
     "cudnn_batch_norm_backward miopen_batch_norm_backward"
 )
+# These only move memory too, but a trace does not give the types or sizes of their tensors.
+_UNSIZED = ("aten::cat", "aten::index", "aten::index_put_", "aten::topk", "aten::sort")
 
 
 def _moving(size: float, like: Tensor) -> Cost:
@@ -64,21 +67,6 @@ def _norm(call: Call) -> Cost:
 def _each_once(call: Call, count: int) -> Cost:
     """The cost of reading or writing each of the first `count` arguments once."""
     return _moving(total_bytes(call.tensors(count)), call[0])
-
-
-def _fused_add_norm(call: Call) -> Cost:
-    return _moving(2 * total_bytes(call.tensors(2)) + call[2].bytes, call[0])
-
-
-def _rotary(call: Call) -> Cost:
-    # It reads one row of the table of angles for each position.
-    angles = call[0].elements * call[4].shape[-1] * call[4].item_bytes
-    return _moving(2 * total_bytes(call.tensors(3)[1:]) + angles, call[1])
-
-
-def _to_cache(call: Call) -> Cost:
-    written = (call[0].elements + call[1].elements) * call[2].item_bytes
-    return _moving(call[0].bytes + call[1].bytes + written, call[0])
 
 
 def _lookup(table: Tensor, indexes: Tensor, results: int) -> Cost:
@@ -127,17 +115,19 @@ def _formulas() -> dict[str, Formula]:
         for name in names.split()
         for in_place in ("", "_")
     }
-    vllm: dict[str, Formula] = {
-        "_C::rms_norm": partial(_each_once, count=3),
-        "_C::fused_add_rms_norm": _fused_add_norm,
-        "_C::rotary_embedding": _rotary,
-        "_C_cache_ops::reshape_and_cache": _to_cache,
-        "_C_cache_ops::reshape_and_cache_flash": _to_cache,
-    }
-    for name in ("silu_and_mul", "gelu_and_mul", "gelu_tanh_and_mul", "static_scaled_fp8_quant"):
-        vllm[f"_C::{name}"] = partial(_each_once, count=2)
-    return {f"aten::{name}": own for name, own in (aten | PRODUCTS).items()} | vllm | EXTENSIONS
+    return {f"aten::{name}": own for name, own in (aten | PRODUCTS).items()} | SERVING | EXTENSIONS
 
 
 def torch_formula(name: str) -> Formula | None:
     return _formulas().get(name)
+
+
+def does_one_job(name: str) -> bool:
+    """Whether an operator does one kind of work, so that those inside it are its own details."""
+    return name in _formulas() or name in _UNSIZED
+
+
+def only_moves_memory(name: str) -> bool:
+    """Whether one of PyTorch's own operators is bound by memory at any size."""
+    namespace, _, own = name.partition("::")
+    return namespace == "aten" and does_one_job(name) and own not in PRODUCTS

@@ -15,7 +15,8 @@ def _product(call: Call, first: int = 0, result_bytes: float | None = None) -> C
     rows = left.shape[-2] if len(left.shape) > 1 else 1
     results = math.prod(broadcast([left.shape[:-2], right.shape[:-2]])) * rows * columns
     moved = total_bytes(call.tensors(first + 2)) + results * (result_bytes or left.item_bytes)
-    return Cost(2 * results * left.shape[-1], moved, left.precision)
+    dimensions = rows, columns, left.shape[-1]
+    return Cost(2 * results * left.shape[-1], moved, left.precision, dimensions=dimensions)
 
 
 def _linear(call: Call) -> Cost:

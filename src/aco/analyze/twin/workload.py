@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from aco.analyze.attribution.labels import Labels
 from aco.analyze.attribution.launches import Links
 from aco.analyze.attribution.results import Graph
 from aco.analyze.device_time.devices import are_onnx_nodes, runs_on_cpu
@@ -19,11 +20,10 @@ from aco.analyze.twin.batches import find_batches
 from aco.analyze.twin.ceilings import Ceilings, of_cpu, of_gpus
 from aco.analyze.twin.graphs import Graphs, ModelWork, is_control
 from aco.analyze.twin.onnx_costs import NO_FORMULA
+from aco.analyze.twin.pieces import Pieces, host_pieces, no_pieces
 from aco.analyze.twin.signatures import Calls, Signature
 from aco.analyze.twin.tensors import Cost
-from aco.arrays.columns import THREAD, by_text, in_phase, sums, threads_of
-from aco.arrays.integers import groups, integers
-from aco.arrays.intervals import Intervals
+from aco.arrays.columns import by_text, in_phase, sums
 from aco.errors import AcoError
 from aco.store.bundle import Bundle
 from aco.store.calibration import calibrations_for
@@ -87,8 +87,13 @@ class SessionWork:
     # On a GPU only: the sets of kernels, and each kernel's index among them.
     kernel_sets: list[KernelSet]
     kernel_set_of: np.ndarray
-    # The ONNX graphs that ran on a GPU whose kernels were not traced.
-    untraced: Sequence[Graph] = ()
+    pieces: Pieces
+    graphs: Sequence[Graph]
+
+    @property
+    def untraced(self) -> list[Graph]:
+        """The ONNX graphs that ran on a GPU whose kernels were not traced."""
+        return [graph for graph in self.graphs if graph.untraced_provider]
 
     @property
     def known_ceilings(self) -> Ceilings | None:
@@ -101,11 +106,11 @@ def find_workload(
     """Find the cost and the time of each operator, from the kernels or else from the host."""
     graphs = Graphs(bundle, onnx_graphs)
     calls = Calls(bundle, graphs)
-    untraced = [graph for graph in onnx_graphs if graph.untraced_provider]
-    if kernels.num_rows == 0 and untraced:
+    if kernels.num_rows == 0 and any(graph.untraced_provider for graph in onnx_graphs):
         reason = "the nodes' times are launch times, and tell nothing of the GPU"
+        models = graphs.models()
         return SessionWork(
-            "nodes", reason, 0, [], [], graphs.models(), [], calls.codes[:0], untraced
+            "nodes", reason, 0, [], [], models, [], calls.codes[:0], no_pieces(), onnx_graphs
         )
     if kernels.num_rows == 0:
         return _of_host(bundle, calls)
@@ -131,7 +136,8 @@ def find_workload(
             texts, name_codes, operators, codes, batches, batch_codes, durations
         )
         is_other &= ~by_text(kernels, "name", is_collective)[kept]
-    unmodelled = _unmodelled(links, kept, is_other, durations, calls.reasons)
+    launchers = Labels(links.operators.codes[kept], links.operators.names)
+    unmodelled = _unmodelled(launchers, is_other, durations, calls.reasons)
     return SessionWork(
         basis,
         _ceilings(bundle, kernels, basis),
@@ -141,7 +147,13 @@ def find_workload(
         _models(bundle, graphs, operators.values(), unmodelled),
         kernel_sets,
         kernel_set_of,
-        untraced,
+        Pieces(
+            kernels if isinstance(kept, slice) else kernels.take(kept),
+            durations,
+            launchers,
+            _places(counts, codes),
+        ),
+        onnx_graphs,
     )
 
 
@@ -175,27 +187,29 @@ def _models(
 
 def _of_host(bundle: Bundle, calls: Calls) -> SessionWork:
     """The work of a session without kernels: PyTorch's operators, timed on the CPU."""
-    operators, total_ns = {}, 0
+    counts, pieces = np.zeros(len(calls.signatures), np.int64), no_pieces()
     # With a GPU, an operator's time on the host is only that of launching its work.
     if not any(bundle.table(name, ["pid"]).num_rows for name in ("runtime_calls", "devices")):
         counts = np.bincount(calls.codes, None, len(calls.signatures))
-        operators = _operators(calls, counts, calls.codes, calls.durations_ns)
-    if operators:
-        rows = bundle.table("operators", ["start_ns", "end_ns", *THREAD])
-        starts, ends = integers(rows, "start_ns"), integers(rows, "end_ns")
-        threads = groups(*threads_of(rows)).values()
-        total_ns = sum(Intervals.union(starts[own], ends[own]).total_ns for own in threads)
-    rest_ns = total_ns - sum(operator.total_ns for operator in operators.values())
+        pieces = host_pieces(bundle, calls.rows, _places(counts, calls.codes))
+    codes = np.append(np.flatnonzero(counts), -1)[pieces.costed]
     return SessionWork(
         "operators",
         _ceilings(bundle, pa.table({}), "operators"),
-        total_ns,
-        list(operators.values()),
-        [Unmodelled(None, "other operators, and dispatch", rest_ns)] if rest_ns > 0 else [],
+        int(pieces.own_ns.sum()),
+        list(_operators(calls, counts, codes, pieces.own_ns).values()),
+        _unmodelled(pieces.operators, codes < 0, pieces.own_ns, calls.reasons),
         [],
         [],
         calls.codes[:0],
+        pieces,
+        [],
     )
+
+
+def _places(counts: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Turn signature codes into indexes among the operators, which are those that were called."""
+    return np.asarray(np.append(np.cumsum(counts > 0) - 1, -1).astype(np.int32)[codes])
 
 
 def _operators(
@@ -283,14 +297,10 @@ def _with_similar_operator(kernel_set: KernelSet, others: Sequence[KernelSet]) -
 
 
 def _unmodelled(
-    links: Links,
-    kept: np.ndarray | slice,
-    is_other: np.ndarray,
-    durations: np.ndarray,
-    reasons: dict[str, str],
+    launchers: Labels, is_other: np.ndarray, durations: np.ndarray, reasons: dict[str, str]
 ) -> list[Unmodelled]:
-    names = [*links.operators.names, None]
-    times = sums(links.operators.codes[kept][is_other], durations[is_other], len(names))
+    names = [*launchers.names, None]
+    times = sums(launchers.codes[is_other], durations[is_other], len(names))
     return [
         Unmodelled(name, reasons.get(name, NO_FORMULA) if name else _NO_OPERATOR, time_ns)
         for name, time_ns in (+Counter(dict(zip(names, times.tolist(), strict=True)))).most_common()

@@ -1,6 +1,7 @@
 """The bottleneck and the devices' time, in words."""
 
-from aco.analyze.bottleneck.classify import Advice, Bottleneck, Signal
+from aco.analyze.advice.item import Advice
+from aco.analyze.bottleneck.classify import Bottleneck, Signal
 from aco.analyze.device_time.usage import DeviceTime, Overlap
 from aco.present.words import units
 
@@ -15,10 +16,12 @@ _SHOWN_SHARE = 0.001
 
 
 def saving(advice: Advice, basis_ns: int | None) -> str:
-    if advice.saves_at_most_ns is None or not basis_ns:
+    """What following the advice should save, or failing that the most that it could."""
+    time_ns = advice.saves_at_most_ns if advice.saves_ns is None else advice.saves_ns
+    if time_ns is None or not basis_ns:
         return "try" if advice.cause else "to find out"
-    share = advice.saves_at_most_ns / basis_ns
-    return f"saves up to {units.duration(advice.saves_at_most_ns)} ({share:.0%})"
+    how = "up to" if advice.saves_ns is None else "about"
+    return f"saves {how} {units.duration(time_ns)} ({time_ns / basis_ns:.0%})"
 
 
 def signals(bottleneck: Bottleneck) -> str:

@@ -35,7 +35,7 @@ def model_lines(roofline: Roofline) -> list[str]:
 def operator_row(operator: OperatorRoofline) -> dict[str, str]:
     shapes = [shape for shape in operator.input_shapes if shape and isinstance(shape, list)]
     sizes = " ".join("x".join(map(str, shape)) for shape in shapes[:3])
-    name = operator.name if operator.op_type else f"{operator.name.removeprefix('aten::')} {sizes}"
+    name = operator.label if operator.op_type else f"{operator.name.removeprefix('aten::')} {sizes}"
     return {
         "operator": name,
         "total": units.duration(operator.total_ns),

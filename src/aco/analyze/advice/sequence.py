@@ -1,0 +1,228 @@
+"""A session's work in the order in which it ran, and all else that the advice rests on."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from aco.analyze.advice.item import Advice, quoted
+from aco.analyze.advice.roles import OTHER, VIEW, role_of_kernel, role_of_operator
+from aco.analyze.attribution.chain import Chain
+from aco.analyze.attribution.labels import NONE, Labels, sums_by
+from aco.analyze.attribution.layers import LayerTree, layers_around
+from aco.analyze.counters.kernels import Counters
+from aco.analyze.device_time.charged import ChargedDevices
+from aco.analyze.device_time.devices import are_onnx_nodes
+from aco.analyze.device_time.usage import DeviceTime
+from aco.analyze.fingerprints import fingerprint
+from aco.analyze.twin.estimates import launch_gaps
+from aco.analyze.twin.roofline import Bound
+from aco.analyze.twin.workload import KernelSet, SessionWork
+from aco.arrays.columns import NameTotal, threads_of
+from aco.arrays.integers import groups, integers
+from aco.store.bundle import Bundle
+
+# A workload repeats itself, so this many pieces from its middle stand for all.
+_MOST_PIECES = 100_000
+_LISTED = 5
+# A layer is named with its parent if both are shorter than this.
+_LONGEST_TAIL = 50
+_NUMBER = re.compile(r"(?<=[._/])\d+\b")
+_BACKWARD = re.compile(r"backward|[db]grad|wgrad|bwd", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Sequence:
+    """Kernels, nodes or operators, by stream or thread and then by time. Views are left out.
+
+    Each array has an entry for each of them. A set of them is an array of indexes or a mask.
+    """
+
+    on_gpu: bool
+    # A letter from roles.py for each. The last of each stream or thread is OTHER in `text`.
+    roles: np.ndarray
+    text: str
+    # Its index in `SessionWork.pieces`.
+    places: np.ndarray
+    own_ns: np.ndarray
+    # How long the device waited for its launch, and whether it waited for the next one's.
+    waited_ns: np.ndarray
+    is_paced: np.ndarray
+    kernels: Labels
+    operators: Labels
+    layers: Labels
+    costed: np.ndarray
+    # The factor that turns a time of these pieces into a part of the bottleneck's `basis_ns`.
+    scale: float
+
+    @property
+    def noun(self) -> str:
+        return "kernels" if self.on_gpu else "operators"
+
+    @property
+    def is_training(self) -> bool:
+        return any(_BACKWARD.search(name) for name in (*self.operators.names, *self.kernels.names))
+
+    def has_role(self, roles: str, members: np.ndarray | slice = slice(None)) -> np.ndarray:
+        is_wanted = np.zeros(128, bool)
+        is_wanted[list(roles.encode())] = True
+        return is_wanted[self.roles[members]]
+
+    def largest(self, labels: Labels, members: np.ndarray) -> list[str]:
+        """The members' labels, most time first."""
+        totals = sums_by(self.own_ns[members], labels.codes[members])
+        totals.sort(key=lambda total: -total[-1])
+        return [labels.names[code] for code, *_ in totals if code != NONE]
+
+    def layers_of(self, members: np.ndarray) -> list[str]:
+        """The members' layers, most time first. Those that differ only in a number are joined."""
+        times: Counter[str] = Counter()
+        alike: dict[str, set[str]] = {}
+        for code, _, time_ns in sums_by(self.own_ns[members], self.layers.codes[members]):
+            if code != NONE:
+                path = self.layers.names[code].split("/")
+                tail = "/".join(path[-2:] if len("".join(path[-2:])) < _LONGEST_TAIL else path[-1:])
+                times[pattern := _NUMBER.sub("*", tail)] += time_ns
+                alike.setdefault(pattern, set()).add(tail)
+        return [own if len(alike[own]) > 1 else min(alike[own]) for own, _ in times.most_common()]
+
+    def where(self, members: np.ndarray) -> str:
+        """Words for the members' layers, or nothing if those are not known."""
+        return f" in {quoted(layers)}" if (layers := self.layers_of(members)) else ""
+
+    def named(self, members: np.ndarray, most: int = 2) -> str:
+        """The members' operators, or their kernels if most have no operator."""
+        if 2 * self.operators[members].known.sum() > len(self.own_ns[members]):
+            return quoted(self.largest(self.operators, members), most)
+        names = self.largest(self.kernels, members)
+        return quoted((fingerprint(name).short_name for name in names), most)
+
+    def advice(
+        self,
+        members: np.ndarray,
+        saved_ns: float,
+        *,
+        pattern: str,
+        cause: str,
+        action: str,
+        evidence: str,
+        with_waits: bool = False,
+    ) -> Advice:
+        """Advice about these members. `with_waits` counts the waits for their launches too."""
+        whole_ns = self.own_ns[members].sum() + with_waits * self.waited_ns[members].sum()
+        return Advice(
+            action=action,
+            cause=cause if self.on_gpu else "host_compute",
+            saves_at_most_ns=round(whole_ns * self.scale),
+            saves_ns=round(min(saved_ns, whole_ns) * self.scale),
+            pattern=pattern,
+            evidence=evidence,
+            layers=self.layers_of(members)[:_LISTED],
+            operators=self.largest(self.operators, members)[:_LISTED],
+            kernels=self.largest(self.kernels, members)[:_LISTED],
+        )
+
+    def share(self, members: np.ndarray) -> str:
+        return f"{self.own_ns[members].sum() / self.own_ns.sum():.0%} of {self.noun[:-1]} time"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    bundle: Bundle
+    workload: SessionWork
+    sequence: Sequence | None
+    basis_ns: int
+    steps: pa.Table
+    # These two are without set-up and tear-down, and None where gaps cannot be judged.
+    device_time: DeviceTime | None
+    charged: ChargedDevices | None
+    counters: Counters | None
+    measured: Mapping[str, Bound]
+    # The kernels of a file of statistics, which have no order.
+    listed: list[KernelSet]
+    # The kernels or operators whose limit is not known, most time first.
+    unknown_limits: list[NameTotal]
+
+
+def sequence_of(
+    bundle: Bundle, workload: SessionWork, chain: Chain | None, is_judged: np.ndarray, work_ns: int
+) -> Sequence | None:
+    """`is_judged` chooses among the workload's pieces, which took `work_ns` of the basis."""
+    pieces, on_gpu = workload.pieces, workload.basis == "kernels"
+    places = np.flatnonzero(is_judged)
+    if len(places) > _MOST_PIECES:
+        first = (len(places) - _MOST_PIECES) // 2
+        starts = integers(pieces.rows, "start_ns")[places]
+        places = np.sort(places[np.argsort(starts, kind="stable")[first : first + _MOST_PIECES]])
+    if not (work_ns and pieces.own_ns[places].any()):
+        return None
+    rows, own_ns = pieces.rows.take(places), pieces.own_ns[places]
+    operators, costed = pieces.operators[places], pieces.costed[places]
+    waited_ns, kernels = np.zeros(len(places), np.int64), Labels.absent(len(places))
+    if on_gpu:
+        kernels = Labels.of_column(rows["name"])
+        gaps, is_late = launch_gaps(rows)
+        waited_ns = gaps * is_late
+        lanes = [integers(rows, key) for key in ("rank", "pid", "device", "stream")]
+    else:
+        own_ns, lanes = _usual_times(own_ns, costed), threads_of(rows)
+    roles = _roles(kernels, operators)
+    order = np.lexsort([integers(rows, "start_ns"), *lanes])
+    order = order[roles[order] != ord(VIEW)]
+    if not own_ns[order].any():
+        return None
+    is_last = np.append(np.any([np.diff(lane[order]) != 0 for lane in lanes], axis=0), True)
+    return Sequence(
+        on_gpu=on_gpu,
+        roles=roles[order],
+        text=np.where(is_last, ord(OTHER), roles[order]).astype(np.uint8).tobytes().decode(),
+        places=places[order],
+        own_ns=own_ns[order],
+        waited_ns=waited_ns[order],
+        is_paced=np.append(waited_ns[order][1:] > 0, False) & ~is_last,
+        kernels=kernels[order],
+        operators=operators[order],
+        layers=_layers(bundle, workload, chain, rows, places)[order],
+        costed=costed[order],
+        scale=work_ns / int(own_ns.sum()),
+    )
+
+
+def _usual_times(own_ns: np.ndarray, costed: np.ndarray) -> np.ndarray:
+    """Give each call the median time of its kind, so that a preempted call does not count."""
+    usual_ns = own_ns.copy()
+    for (index,), rows in groups(costed).items():
+        if index >= 0:
+            usual_ns[rows] = np.median(own_ns[rows])
+    return usual_ns
+
+
+def _roles(kernels: Labels, operators: Labels) -> np.ndarray:
+    roles = np.zeros(len(kernels.codes), np.uint8)
+    for (kernel, operator), rows in groups(kernels.codes, operators.codes).items():
+        name = None if operator == NONE else operators.names[operator]
+        if kernel != NONE:
+            roles[rows] = ord(role_of_kernel(kernels.names[kernel], name))
+        else:
+            roles[rows] = ord(role_of_operator(name) if name else OTHER)
+    return roles
+
+
+def _layers(
+    bundle: Bundle, workload: SessionWork, chain: Chain | None, rows: pa.Table, places: np.ndarray
+) -> Labels:
+    if workload.basis == "operators":
+        tree, starts = LayerTree(), integers(rows, "start_ns")
+        middles = starts + (integers(rows, "end_ns") - starts) // 2
+        layers = layers_around(bundle, "modules", tree, rows, middles)
+        if (layers == NONE).all():
+            layers = layers_around(bundle, "spans", tree, rows, middles)
+        return Labels(layers, tree.paths)
+    if chain is None:
+        return Labels.absent(len(places))
+    if workload.pieces.rows.num_rows < chain.kernels.num_rows:
+        places = np.flatnonzero(~are_onnx_nodes(chain.kernels))[places]
+    return chain.layers[places]
