@@ -39,6 +39,9 @@ BENCHMARKS = [
     "root_cause",
     "attribution",
     "analysis",
+    "counters",
+    "advice",
+    "peers",
 ]
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

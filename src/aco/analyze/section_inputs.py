@@ -38,8 +38,10 @@ _KERNEL_COLUMNS = (
 class SectionInputs:
     """A session's tables and intermediate results, each read or computed on first use."""
 
-    def __init__(self, bundle: Bundle, forensics: Forensics | None = None) -> None:
-        self.bundle, self.metadata = bundle, bundle.metadata
+    def __init__(
+        self, bundle: Bundle, forensics: Forensics | None = None, whole: Bundle | None = None
+    ) -> None:
+        self.bundle, self.metadata, self.whole = bundle, bundle.metadata, whole
         self.accounts: Accounts | None = open_accounts(bundle) if forensics is None else None
         if self.accounts:
             forensics = find_time_lost(self.accounts)
@@ -128,4 +130,5 @@ class SectionInputs:
             self.accounts,
             self.system.context_switches,
             self.why_no_kernels,
+            self.attribution_and_chain[1],
         )

@@ -12,9 +12,17 @@ from aco.analyze.attribution.results import Attribution
 from aco.analyze.bottleneck.classify import Bottleneck
 from aco.analyze.bottleneck.metrics import Metrics
 from aco.analyze.completeness import is_on, why_off
+from aco.analyze.counters.kernels import Counters
 from aco.analyze.device_time.usage import DeviceTime, gap_warnings, joined_losses
 from aco.analyze.gpu_errors import GpuError, find_gpu_errors
-from aco.analyze.kernels import TOP, Kernels, listed_kernels, measure_kernels, with_groups
+from aco.analyze.kernels import (
+    TOP,
+    Kernels,
+    listed_kernels,
+    measure_kernels,
+    with_groups,
+    with_node_labels,
+)
 from aco.analyze.latency import Steps
 from aco.analyze.node_times import explain_launch_times
 from aco.analyze.section_inputs import SectionInputs
@@ -75,7 +83,7 @@ def _kernels(inputs: SectionInputs) -> Section[Kernels]:
     if rows.num_rows == 0 and (listed := listed_totals(inputs.statistics, "kernel")):
         kernels = listed_kernels(listed)
     if kernels.count is not None:
-        kernels = with_groups(kernels, inputs.groups)
+        kernels = with_node_labels(with_groups(kernels, inputs.groups), inputs.graphs)
     kernels = replace(kernels, sampled=_is_sampled(inputs, "kernels"))
     warnings = plausibility.explain(inputs.suspects)
     if inputs.gpu_samples.num_rows:
@@ -158,6 +166,11 @@ def _roofline(inputs: SectionInputs) -> Section[Roofline | None]:
     return Section(*inputs.roofline_and_missing)
 
 
+def _kernel_counters(inputs: SectionInputs) -> Section[Counters | None]:
+    found = inputs.diagnosis.counters
+    return Section(found, {} if found else {"kernel_counters": "none were imported"})
+
+
 def _spans(inputs: SectionInputs) -> Section[Totals]:
     return Section(_totals(inputs, "spans", "marker", phase="timed", collector="spans"))
 
@@ -214,6 +227,7 @@ SECTIONS: dict[str, Callable[[SectionInputs], Section[object]]] = {
     "timeline": _device_time,
     "bottleneck": _bottleneck,
     "roofline": _roofline,
+    "kernel_counters": _kernel_counters,
     "copies": _copies,
     "runtime_calls": _runtime_calls,
     "devices": _devices,

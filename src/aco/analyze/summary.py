@@ -9,6 +9,7 @@ from aco.analyze.attribution.results import Attribution
 from aco.analyze.bottleneck.classify import Bottleneck
 from aco.analyze.bottleneck.metrics import Metrics
 from aco.analyze.completeness import Completeness, measure_completeness
+from aco.analyze.counters.kernels import Counters
 from aco.analyze.device_time.usage import DeviceTime
 from aco.analyze.fingerprints.groups import KernelGroup
 from aco.analyze.gpu_errors import GpuError
@@ -48,6 +49,7 @@ class Summary:
     bottleneck: Bottleneck
     attribution: Attribution | None
     roofline: Roofline | None
+    kernel_counters: Counters | None
     timeline: DeviceTime | None
     time_lost: list[TimeLost]
     forensics: Forensics | None
@@ -69,18 +71,22 @@ class Analysis:
     chain: Chain | None
 
 
-def summarize(bundle: Bundle, forensics: Forensics | None = None) -> Summary:
+def summarize(
+    bundle: Bundle, forensics: Forensics | None = None, whole: Bundle | None = None
+) -> Summary:
     """Summarise a session.
 
-    Pass `forensics` for a bundle that was cut down to one step: finding that step's lost time
-    needs the rows of the other steps too.
+    For a bundle that was cut down to some steps, pass their `forensics`, and the `whole` that it
+    was cut from: why a step or request was slow can be told only beside the others.
     """
-    return analyze(bundle, forensics).summary
+    return analyze(bundle, forensics, whole).summary
 
 
-def analyze(bundle: Bundle, forensics: Forensics | None = None) -> Analysis:
+def analyze(
+    bundle: Bundle, forensics: Forensics | None = None, whole: Bundle | None = None
+) -> Analysis:
     """Compute every section, and gather what they lack and warn of in `completeness`."""
-    inputs, metadata = SectionInputs(bundle, forensics), bundle.metadata
+    inputs, metadata = SectionInputs(bundle, forensics, whole), bundle.metadata
     results: dict[str, Any] = {}
     missing: dict[str, str] = {}
     warnings = list(metadata.warnings)

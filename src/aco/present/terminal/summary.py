@@ -1,16 +1,15 @@
 """A summary in the terminal."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from aco.analyze.fingerprints import fingerprint
 from aco.analyze.sections import Totals, require_every_section
 from aco.analyze.summary import Summary
 from aco.arrays.columns import NameTotal
+from aco.present.terminal.bottleneck import print_bottleneck, print_counters
 from aco.present.terminal.widgets import (
     cell,
     heading,
@@ -93,17 +92,11 @@ def _print_steps(console: Console, summary: Summary) -> None:
 
 
 def _print_bottleneck(console: Console, summary: Summary) -> None:
-    found = summary.bottleneck
-    heading(console, f"Bottleneck: {found.class_}")
-    for line in found.evidence:
-        console.print(safe(line))
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(justify="right", no_wrap=True, style="bold")
-    for item in found.advice:
-        grid.add_row(bottleneck.saving(item, found.basis_ns), safe(item.action))
-    console.print(grid)
-    if signals := bottleneck.signals(found):
-        console.print(f"Signals: {signals}", style="dim", highlight=False)
+    print_bottleneck(console, summary.bottleneck)
+
+
+def _print_counters(console: Console, summary: Summary) -> None:
+    print_counters(console, summary.kernel_counters)
 
 
 def _print_device_time(console: Console, summary: Summary) -> None:
@@ -141,7 +134,8 @@ def _print_spans(console: Console, summary: Summary) -> None:
 def _print_kernels(console: Console, summary: Summary) -> None:
     if summary.kernels.top:
         heading(console, "Kernels", facts.kernel_totals(summary))
-        console.print(_totals("kernel", _shortened(summary), summary.kernels.total_ns))
+        top = [NameTotal(own.label, own.calls, own.total_ns) for own in summary.kernels.top]
+        console.print(_totals("kernel", top, summary.kernels.total_ns))
         for title, shares in facts.kernel_shares(summary).items():
             console.print(Text(f"{title}: ", "dim") + Text(shares))
     elif summary.sources and summary.kernels.count == 0:
@@ -216,6 +210,7 @@ _PRINTERS: dict[Callable[[Console, Summary], None], tuple[str, ...]] = {
     _print_time_lost: ("forensics", "time_lost"),
     _print_spans: ("spans",),
     _print_kernels: ("kernels",),
+    _print_counters: ("kernel_counters",),
     _print_attribution: ("attribution",),
     _print_roofline: ("roofline",),
     _print_copies_and_calls: ("copies", "runtime_calls"),
@@ -223,17 +218,6 @@ _PRINTERS: dict[Callable[[Console, Summary], None], tuple[str, ...]] = {
     _print_system: ("system",),
     _print_notes_and_path: (),
 }
-
-
-def _shortened(summary: Summary) -> list[NameTotal]:
-    """The top kernels under short names. Long names differ only past the end of the line."""
-    are_nodes = summary.timeline is None and summary.kernels.busy_ns is not None
-    if are_nodes:
-        return summary.kernels.top
-    return [
-        replace(own, name=fingerprint(own.name).short_name) if len(own.name) > _WHOLE_NAME else own
-        for own in summary.kernels.top
-    ]
 
 
 def _totals(kind: str, totals: list[NameTotal], whole_ns: int | None) -> Table:

@@ -215,7 +215,7 @@ PANELS = [
     Panel("time", "Time", _time, ("bottleneck", "metrics", "timeline", "time_lost")),
     Panel("timeline", "Timeline", _timeline),
     Panel("layers", "Layers", _layers, ("attribution",)),
-    Panel("roofline", "Roofline", _roofline, ("roofline",)),
+    Panel("roofline", "Roofline", _roofline, ("roofline", "kernel_counters")),
     Panel("graph", "Partitions", _graph, ("attribution",)),
     Panel("kernels", "Kernels", _kernels, ("kernels",)),
     Panel("latency", "Latency", _latency, ("steps",)),
