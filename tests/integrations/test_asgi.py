@@ -224,7 +224,8 @@ def test_a_request_s_step_has_its_own_part_of_a_blocked_loop(server):
     def await_reply(connection):
         reply = b""
         while not reply.endswith(b"null"):
-            assert (more := connection.recv(4096))
+            more = connection.recv(4096)
+            assert more
             reply += more
 
     with serving(*server) as connect, connect() as kept, connect() as blocker:

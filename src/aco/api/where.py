@@ -107,7 +107,7 @@ def _steps_with_rows(bundle: Bundle, where: Mapping[str, Value]) -> np.ndarray:
     """The ids of the steps that meet the conditions and have a row here, finished or not."""
     if not len(step_ids := matching_steps(bundle, where)):
         return step_ids
-    """The ids of the finished or open steps that meet the conditions."""
+    rows = [
         integers(bundle.table(name, ["step_id"]), "step_id") for name in ("steps", "open_steps")
     ]
     return step_ids[np.isin(step_ids, np.concatenate(rows))]
