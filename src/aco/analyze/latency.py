@@ -1,11 +1,12 @@
 """How long steps took."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from aco.analyze.code.open_steps import OpenStep
 from aco.analyze.gpu_time import GpuTime, measure_gpu_time
 from aco.arrays.columns import durations_ns, in_phase, totals_by_name
 
@@ -39,6 +40,8 @@ class Steps(Latency):
 
     name: str | None
     by_name: dict[str, Latency]
+    # The steps that had not ended, stuck ones first.
+    open: list[OpenStep] = field(default_factory=list)
 
 
 def timed_steps_by_name(steps: pa.Table) -> dict[str, pa.Table]:

@@ -34,10 +34,7 @@ _PACKAGE = re.compile(r"/(?:site|dist)-packages/([^/]+)")
 _ACO = re.compile(r"/(?:src|site-packages|dist-packages)/aco/")
 # The standard library, and the scripts that pip writes to start a package.
 _PYTHON = re.compile(r"^<frozen |/lib(?:64)?/python3\.\d+t?/|/bin/[^/.]+$")
-# Callers of these only started the loop, thread or process, and have no part in what it runs.
-_STARTERS = re.compile(
-    r"/(?:asyncio/(?:events|base_events|runners)|multiprocessing/process|uvloop/__init__)\.py$"
-)
+_LOOP = re.compile(r"/(?:asyncio/(?:events|base_events|runners)|uvloop/__init__)\.py$")
 _SELECTS = re.compile(r"/python3\.\d+t?/selectors\.py$")
 
 
@@ -49,9 +46,13 @@ def owner_of(file: str) -> Owner:
     return Owner.PYTHON if _PYTHON.search(file) else Owner.PROGRAM
 
 
+def runs_a_loop(file: str) -> bool:
+    return bool(_LOOP.search(file))
+
+
 def starts_other_code(file: str) -> bool:
-    """Whether the file is one that runs an event loop's callbacks or a new process's target."""
-    return bool(_STARTERS.search(file))
+    """Whether the file runs a loop's tasks or a new process. Its callers have no part in those."""
+    return runs_a_loop(file) or file.endswith("/multiprocessing/process.py")
 
 
 def is_loop_at_rest(file: str) -> bool:
@@ -59,4 +60,4 @@ def is_loop_at_rest(file: str) -> bool:
 
     asyncio's own loop waits in `selectors`. A native one, such as uvloop, shows only its caller.
     """
-    return bool(_SELECTS.search(file) or _STARTERS.search(file))
+    return bool(_SELECTS.search(file) or runs_a_loop(file))

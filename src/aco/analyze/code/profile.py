@@ -62,6 +62,10 @@ class Profile:
     def __mul__(self, factor: float) -> "Profile":
         return Profile(self.stacks, self.times_ns * factor)
 
+    def beyond(self, other: "Profile") -> "Profile":
+        """The time by which each stack exceeds its time in `other`."""
+        return Profile(self.stacks, np.maximum(self.times_ns - other.times_ns, 0))
+
     @property
     def total_ns(self) -> int:
         return round(self.times_ns.sum())

@@ -45,6 +45,10 @@ class SampleRows(Bounds):
     tids: np.ndarray
     step_ids: np.ndarray
 
+    @classmethod
+    def joined(cls, parts: list["SampleRows"]) -> "SampleRows":
+        return cls(*map(np.concatenate, zip(*(vars(own).values() for own in parts), strict=True)))
+
 
 @dataclass(frozen=True)
 class Samples:

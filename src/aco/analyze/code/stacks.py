@@ -7,7 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aco.analyze.code.frames import Frame, Owner, is_loop_at_rest, owner_of, starts_other_code
+from aco.analyze.code.frames import (
+    Frame,
+    Owner,
+    is_loop_at_rest,
+    owner_of,
+    runs_a_loop,
+    starts_other_code,
+)
 from aco.arrays.integers import integers
 
 _LINE_BITS = 32
@@ -103,6 +110,12 @@ class Stacks:
     def is_loop_at_rest(self) -> np.ndarray:
         """For each stack, whether it is that of an event loop with no task to run."""
         return self._test_files(is_loop_at_rest, self.leaves)
+
+    @cached_property
+    def is_on_loop(self) -> np.ndarray:
+        """For each stack, whether an event loop called it."""
+        callers = self.members[self._test_files(runs_a_loop, self.frames)]
+        return np.asarray(np.bincount(callers, minlength=len(self)) > 0)
 
     def _test_files(self, test: Callable[[str], bool], frames: np.ndarray) -> np.ndarray:
         return np.asarray(np.array([*map(test, self._files)], bool)[self._file_of[frames]])

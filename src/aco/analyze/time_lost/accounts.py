@@ -1,6 +1,7 @@
 """Joins recorded and estimated losses into one ledger, for the session or for single steps."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ from aco.analyze.time_lost.causes import Cause
 from aco.analyze.time_lost.charges import Charges, find_charges
 from aco.analyze.time_lost.estimates import Estimates, estimate, find_unplaced
 from aco.analyze.time_lost.evidence import Evidence, read_evidence
+from aco.analyze.time_lost.sampled_code import loop_delays_ns
 from aco.analyze.time_lost.shares import Shares
 from aco.analyze.time_lost.sleeps import Sleeps, find_sleeps
 from aco.analyze.time_lost.throttling import find_throttling
@@ -43,6 +45,11 @@ class Accounts:
     charges: Charges
     estimates: Estimates
     shares: Shares
+
+    @cached_property
+    def loop_delays_ns(self) -> np.ndarray:
+        """Each step's wait for its event loop. It is no entry, since the thread lost nothing."""
+        return loop_delays_ns(self.evidence)
 
     def of_session(self) -> Entries:
         """The entries of all steps. Estimates are summed for each thread, not split by step."""

@@ -27,3 +27,5 @@ LOSSES = [cause for cause in Cause if cause < Cause.WAITING]
 IN_THE_WAY = [Cause.CPU_CONTENTION, Cause.CPU_THROTTLING, Cause.IRQ, Cause.STEAL]
 # A slow step can also have these causes: more work than usual, or something not measured.
 HOST_COMPUTE, UNEXPLAINED = "host_compute", "unexplained"
+# A loss of an asyncio step, and not of its thread: another task held the loop.
+EVENT_LOOP = "event_loop"

@@ -5,15 +5,20 @@ A thread is identified by its index in `Threads`.
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from aco.analyze.code.samples import Samples, read_samples
+from aco.analyze.like_steps import LikeSteps, read_like_steps
+from aco.analyze.standing_out import LOOP_WAIT
 from aco.analyze.time_lost.late_waits import with_waits_in_place
 from aco.arrays.columns import by_text, in_phase
 from aco.arrays.integers import NULL, groups, integers, looked_up, otherwise
 from aco.arrays.intervals import LaneIntervals
+from aco.store.attributes import attribute_numbers, attribute_rows
 from aco.store.bundle import Bundle
 
 _PLACE = ["start_ns", "end_ns", "pid", "tid"]
@@ -124,6 +129,7 @@ class Events(ThreadRows):
 class Evidence:
     """Steps, OS events, per-thread totals, per-process samples and collections."""
 
+    bundle: Bundle
     threads: Threads
     steps: ThreadRows
     events: Events
@@ -132,6 +138,29 @@ class Evidence:
     pauses: ThreadRows
     # Spans that ran on threads which have no steps of their own.
     spans: ThreadRows
+
+    @cached_property
+    def stack_samples(self) -> Samples:
+        return read_samples(self.bundle)
+
+    @cached_property
+    def like(self) -> LikeSteps:
+        return read_like_steps(self.bundle, self.steps.table)
+
+    @cached_property
+    def attributes(self) -> pa.Table:
+        """The rows of the steps' attributes."""
+        return attribute_rows(self.bundle)
+
+    def numbers(self, key: str) -> np.ndarray:
+        """One attribute of each step, with NaN where it has none."""
+        return attribute_numbers(self.attributes, key, integers(self.steps.table, "step_id"))
+
+    @cached_property
+    def loop_wait_ns(self) -> np.ndarray:
+        """How long each step waited for its event loop before it first ran."""
+        waits_ns = np.clip(np.nan_to_num(self.numbers(LOOP_WAIT)), 0, self.steps.lengths)
+        return np.asarray(waits_ns.astype(np.int64))
 
     def steps_of(self, rows: ThreadRows) -> np.ndarray:
         """The row of the step that each row's `step_id` names, or -1."""
@@ -165,9 +194,9 @@ def read_evidence(bundle: Bundle) -> Evidence | None:
     totals = with_waits_in_place(timed_rows(bundle.table("thread_events")))
     pauses = timed_rows(bundle.table("gc_pauses", [*_PLACE, "step_id"]))
     is_observed = bool(events.num_rows or totals.num_rows)
-    if not (is_observed or pauses.num_rows):
+    if not (is_observed or pauses.num_rows or bundle.table("stacks", ["stack_id"]).num_rows):
         return None
-    steps = bundle.table("steps", [*_PLACE, "name", "step_id", "step_number", "phase"])
+    steps = bundle.table("steps", [*_PLACE, "name", "step_id", "step_number", "items", "phase"])
     steps = timed_rows(in_phase(steps, "timed"))
     if steps.num_rows == 0:
         return None
@@ -186,6 +215,7 @@ def read_evidence(bundle: Bundle) -> Evidence | None:
     kept = (kinds >= 0) & ~is_endless
     events, kinds = events.filter(kept), kinds[kept]
     return Evidence(
+        bundle=bundle,
         threads=threads,
         steps=rows(steps),
         events=Events(**vars(rows(events)), kinds=kinds, others=threads.of(events, "other_")),

@@ -8,7 +8,7 @@ from aco.analyze.time_lost.accounts import Accounts
 from aco.analyze.time_lost.causes import LOSSES, Cause
 from aco.analyze.time_lost.evidence import is_text
 from aco.analyze.time_lost.heavy_steps import NO_HEAVY_STEPS, find_heavy_steps
-from aco.analyze.time_lost.losses import TimeLost, blame, tally, waiting_ns
+from aco.analyze.time_lost.losses import TimeLost, blame, loop_loss, tally, waiting_ns
 from aco.analyze.time_lost.slowest import SlowStep, slowest_steps
 from aco.arrays.integers import integers
 
@@ -16,13 +16,14 @@ _CAPABILITIES = ["CAP_BPF", "CAP_PERFMON"]
 _UNSEEN: dict[str, list[Cause]] = {
     "bpf": [],
     "proc": [Cause.IRQ, Cause.BLOCKED],
+    "stacks": [cause for cause in LOSSES if cause != Cause.GC],
     "gc": [cause for cause in LOSSES if cause != Cause.GC],
 }
 
 
 @dataclass(frozen=True)
 class Forensics:
-    # "bpf", "proc", or "gc" where only collections were recorded.
+    # "bpf" or "proc". Without either, "stacks", or "gc" where only collections were recorded.
     source: str
     # The capabilities that would have allowed the probes. Empty if they ran.
     capabilities: list[str]
@@ -64,6 +65,10 @@ def find_time_lost(accounts: Accounts, step_id: int | None = None) -> Forensics:
     if blamed := blame(accounts, entries, measured, step_ns, heavy):
         heavy = find_heavy_steps(accounts, steps)
         blamed = blame(accounts, entries, blamed, step_ns, heavy)
+    on_loop, is_blamed = loop_loss(accounts, steps, step_ns)
+    if on_loop:
+        measured = sorted([*measured, on_loop], key=lambda loss: -loss.ns)
+        blamed = [loss for loss in measured if loss in blamed or (is_blamed and loss is on_loop)]
     source = _source(accounts)
     # A step that no sample covers may have run or slept.
     sampled_ns = evidence.totals.flattened().covered(own.lanes, own.starts, own.ends).sum()
@@ -89,7 +94,9 @@ def _source(accounts: Accounts) -> str:
     events, totals = accounts.evidence.events, accounts.evidence.totals
     if len(events) or is_text(totals.table, "source", "bpf").any():
         return "bpf"
-    return "proc" if len(totals) else "gc"
+    if len(totals):
+        return "proc"
+    return "stacks" if accounts.evidence.stack_samples else "gc"
 
 
 def _unmeasured(accounts: Accounts, source: str) -> list[Cause]:

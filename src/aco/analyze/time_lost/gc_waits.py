@@ -94,7 +94,7 @@ def _late_steps(
     after_ns = steps.ends[rows] - during.ends[last]
     ends_soon = after_ns <= usual_ns[rows] + _BACKLOG_SHARE * overlap_ns
     late_ns = (steps.lengths - usual_ns)[rows] * ends_soon
-    timeouts_ns = by_step(_in_timeouts_ns(evidence, threads, during))
+    timeouts_ns = by_step(in_timeouts_ns(evidence, threads, during.starts, during.ends))
     is_counted = (overlap_ns >= _COUNTED_NS) & (timeouts_ns >= _COUNTED_SHARE * overlap_ns)
     stopped_ns = np.maximum(late_ns, timeouts_ns * is_counted)
     lengths = np.rint(during.lengths * ratio(stopped_ns, overlap_ns)).astype(np.int64)
@@ -114,11 +114,13 @@ def _usual_lengths_ns(evidence: Evidence, overlapped: np.ndarray) -> np.ndarray:
     return usual_ns
 
 
-def _in_timeouts_ns(evidence: Evidence, threads: np.ndarray, during: LaneIntervals) -> np.ndarray:
+def in_timeouts_ns(
+    evidence: Evidence, threads: np.ndarray, starts: np.ndarray, ends: np.ndarray
+) -> np.ndarray:
     """How long each thread waited for the GIL, if all of its sleeps in that time were for it."""
     totals = evidence.totals
     waited_ns = totals.amounts("voluntary_switches") * SWITCH_INTERVAL_NS
     waited_ns += np.minimum(totals.amounts("run_queue_ns"), waited_ns)
     flat = totals.flattened()
     shares = ratio(waited_ns, totals.lengths)[flat.rows]
-    return np.asarray(flat.covered(threads, during.starts, during.ends, shares), float)
+    return np.asarray(flat.covered(threads, starts, ends, shares), float)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aco.analyze.time_lost.accounts import Accounts, Entries
-from aco.analyze.time_lost.causes import LOSSES, Cause
+from aco.analyze.time_lost.causes import EVENT_LOOP, LOSSES, Cause
 from aco.analyze.time_lost.heavy_steps import HeavySteps
 from aco.arrays.columns import ratio, sums
 from aco.arrays.integers import NULL, integers, looked_up, nullable, otherwise, with_columns
@@ -87,12 +87,30 @@ def _makes_tail(accounts: Accounts, entries: Entries, cause: Cause) -> bool:
     own = own[own.threads == steps.lanes[own.steps]]
     if own.amounts_ns.sum() < _TAIL_STEPS * _TAIL_NS:
         return False
-    lost_ns = sums(own.steps, own.amounts_ns, len(steps))
+    return _doubles_enough_steps(accounts, sums(own.steps, own.amounts_ns, len(steps)))
+
+
+def _doubles_enough_steps(accounts: Accounts, lost_ns: np.ndarray) -> bool:
+    steps = accounts.evidence.steps
     return any(
         (lost_ns[rows] >= max(np.median(steps.lengths[rows]), _TAIL_NS)).sum()
         >= max(_TAIL_SHARE * len(rows), _TAIL_STEPS)
         for rows in accounts.evidence.steps_by_name()
     )
+
+
+def loop_loss(accounts: Accounts, rows: np.ndarray, step_ns: int) -> tuple[TimeLost | None, bool]:
+    """What these steps lost to their event loops, and whether that is to be blamed.
+
+    Steps on a loop overlap, so the delay is the share of `step_ns` that the loss has of them all.
+    """
+    lost_ns = np.zeros(len(accounts.evidence.steps), np.int64)
+    lost_ns[rows] = accounts.loop_delays_ns[rows]
+    if not (total_ns := int(lost_ns.sum())):
+        return None, False
+    share = total_ns / int(accounts.evidence.steps.lengths[rows].sum())
+    loss = TimeLost(EVENT_LOOP, total_ns, round(share * step_ns), estimated=False, culprits=[])
+    return loss, share >= _BLAMED_SHARE or _doubles_enough_steps(accounts, lost_ns)
 
 
 def _loss(accounts: Accounts, cause: Cause, entries: Entries) -> TimeLost:

@@ -1,20 +1,35 @@
-"""Explains the slowest steps by comparing each with the median step of its name."""
+"""Explains the slowest steps by comparing each with the median of the steps that are like it."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from aco.analyze.code.extra_code import ExtraCode, ExtraPlace
+from aco.analyze.standing_out import StandingOut, find_standing_out
 from aco.analyze.time_lost.accounts import Accounts, Entries
-from aco.analyze.time_lost.causes import HOST_COMPUTE, LOSSES, UNEXPLAINED, Cause
+from aco.analyze.time_lost.causes import (
+    EVENT_LOOP,
+    HOST_COMPUTE,
+    IN_THE_WAY,
+    LOSSES,
+    UNEXPLAINED,
+    Cause,
+)
 from aco.analyze.time_lost.extra_time import split_extra_time
-from aco.analyze.time_lost.losses import TimeLost, tally
+from aco.analyze.time_lost.losses import Culprit, TimeLost, tally
+from aco.analyze.time_lost.sampled_code import ASLEEP, extra_code_of, with_sampled_causes
 from aco.analyze.time_lost.spending import entries_delaying, middle_steps, spending_of
+from aco.arrays.integers import integers
+from aco.store.attributes import Value, step_attributes
 
 _SHOWN = 5
-_SLOW_RATIO = 1.25
 # A cause is named if it explains this much of the difference.
 _NAMED_SHARE = 0.1
+# These strike whatever code is running. If they explain this much, no code is named.
+_NOT_BY_CODE, _NOT_BY_CODE_SHARE = [*IN_THE_WAY, Cause.GC], 2 / 3
+# A request with this attribute was served by an engine's steps, so its thread says nothing of it.
+_SERVED_ELSEWHERE = "prefill_ns"
 
 
 @dataclass(frozen=True)
@@ -27,6 +42,7 @@ class SlowStep:
     step_id: int | None
     start_ns: int
     duration_ns: int
+    # Of the steps that are like it: those of its name, phase and size.
     median_ns: int
     # The cause of most of its extra time: the first key of `extra_ns`.
     cause: str
@@ -41,38 +57,59 @@ class SlowStep:
     # How much longer than the median step it slept for something that it asked for.
     extra_waiting_ns: int
     unexplained_ns: int
+    # What it ran beyond the usual step, or what held it up. Largest first.
+    code: list[ExtraPlace]
+    attributes: dict[str, Value]
+    standing_out: list[StandingOut]
+    # For how much of its extra time it held an event loop, and how many steps that delayed.
+    held_loop_ns: int
+    held_up_steps: int
 
 
 def slowest_steps(accounts: Accounts) -> list[SlowStep]:
-    """The few steps that exceed the median of their name by the most time."""
-    steps = accounts.evidence.steps
-    durations, by_name = steps.lengths, accounts.evidence.steps_by_name()
-    medians, names = np.zeros(len(steps), np.int64), np.zeros(len(steps), np.int64)
-    for name, rows in enumerate(by_name):
-        medians[rows], names[rows] = round(np.median(durations[rows])), name
-    slow = np.flatnonzero(durations > _SLOW_RATIO * medians)
-    slow = slow[np.argsort((medians - durations)[slow], kind="stable")[:_SHOWN]]
-    if len(slow) == 0:
-        return []
-    middles = {name: middle_steps(by_name[name], durations) for name in set(names[slow].tolist())}
-    entries = entries_delaying(accounts, np.unique(np.concatenate([slow, *middles.values()])))
-    return [
-        _explain(accounts, entries, step, by_name[names[row]], middles[names[row]], medians[row])
-        for row, step in zip(slow.tolist(), slow[:, None], strict=True)
+    """The few steps that exceed the median of their like by the most time.
+
+    A step that held up some of them is listed too, however many victims it has.
+    """
+    evidence, like = accounts.evidence, accounts.evidence.like
+    slow = np.flatnonzero(like.is_slow & np.isnan(evidence.numbers(_SERVED_ELSEWHERE)))
+    slow = slow[np.argsort((like.usual_ns - like.lengths)[slow], kind="stable")]
+    found = _explain_each(accounts, slow[:_SHOWN])
+    holders = [
+        place.step_id for step in found for place in step.code[:1] if place.step_id is not None
     ]
+    unlisted = slow[_SHOWN:]
+    unlisted = unlisted[np.isin(integers(evidence.steps.table, "step_id")[unlisted], holders)]
+    for step in _explain_each(accounts, unlisted[: _SHOWN // 2]):
+        others = [place for place, own in enumerate(found) if own.step_id not in holders]
+        found = [own for place, own in enumerate(found) if place not in others[-1:]] + [step]
+    return found
 
 
 def compare_steps(accounts: Accounts, slow: np.ndarray, usual: np.ndarray) -> SlowStep:
     """Compare the mean of the `slow` steps with the median of the `usual` ones.
 
-    The result has the name, number and start of the first slow step.
+    The result has the name, number, start and attributes of the first slow step.
     """
     steps = accounts.evidence.steps
     middle = middle_steps(usual, steps.lengths)
     entries = accounts.of_steps(np.concatenate([slow, middle]), with_helpers=True)
-    names = accounts.evidence.step_names
-    peers = np.flatnonzero(names == names[slow[0]])
-    return _explain(accounts, entries, slow, peers, middle, round(np.median(steps.lengths[usual])))
+    median_ns = round(np.median(steps.lengths[usual]))
+    return _explain(accounts, entries, slow, usual, middle, median_ns)
+
+
+def _explain_each(accounts: Accounts, slow: np.ndarray) -> list[SlowStep]:
+    if len(slow) == 0:
+        return []
+    like = accounts.evidence.like
+    peers = [like.peers(row) for row in slow.tolist()]
+    ratios = like.lengths / np.maximum(like.usual_ns, 1)
+    middles = [middle_steps(rows, ratios) for rows in peers]
+    entries = entries_delaying(accounts, np.unique(np.concatenate([slow, *middles])))
+    return [
+        _explain(accounts, entries, step, rows, middle, int(like.usual_ns[step[0]]))
+        for step, rows, middle in zip(slow[:, None], peers, middles, strict=True)
+    ]
 
 
 def _explain(
@@ -83,11 +120,9 @@ def _explain(
     middle: np.ndarray,
     median_ns: int,
 ) -> SlowStep:
-    """Compare the mean of the `slow` steps with the mean of the `middle` ones.
-
-    `peers` are all the steps of the same name.
-    """
-    steps, step, count = accounts.evidence.steps, slow[0], len(slow)
+    """Compare the mean of the `slow` steps with the mean of the `middle` ones among the `peers`."""
+    evidence, step, count = accounts.evidence, int(slow[0]), len(slow)
+    steps = evidence.steps
     spent, usual = (spending_of(accounts, entries, rows).mean() for rows in (slow, middle))
     extra = split_extra_time(spent, usual)
     spent_ns, usual_ns, caused_ns = (
@@ -98,43 +133,99 @@ def _explain(
     excess_ns = int(duration_ns - median_ns)
     # Time outside waits and sleeps counts as running only if the thread was being sampled.
     caused_ns[Cause.RUNNING] *= bool(spent.is_sampled[0])
-    # The causes that grew can add up to more than the step did: others may have shrunk, and
-    # estimates can overlap recorded time. They then share the extra time in proportion.
-    if (grown_ns := sum(caused_ns)) > excess_ns > 0:
-        caused_ns = [time_ns * excess_ns // grown_ns for time_ns in caused_ns]
-    is_named = [time_ns >= max(_NAMED_SHARE * excess_ns, 1) for time_ns in caused_ns]
-    by_cause = Counter({cause.key: caused_ns[cause] for cause in LOSSES})
-    by_cause[Cause.BLOCKED.key] += caused_ns[Cause.WAITING]
-    by_cause[HOST_COMPUTE] = caused_ns[Cause.RUNNING]
-    by_cause[UNEXPLAINED] = max(excess_ns - by_cause.total(), 0)
+    code = extra_code_of(evidence, slow, peers[~evidence.like.is_slow[peers]], median_ns)
+    loop_wait_ns = evidence.loop_wait_ns[slow].mean() - evidence.loop_wait_ns[middle].mean()
+    workers_ns = spent.workers_ns.sum() - usual.workers_ns.sum()
+    by_cause = with_sampled_causes(
+        _by_cause(caused_ns, excess_ns), code, round(loop_wait_ns), max(round(workers_ns), 0)
+    )
+    named = [key for key, ns in by_cause.most_common() if ns >= max(_NAMED_SHARE * excess_ns, 1)]
+    slept_ns = by_cause.pop(ASLEEP)
 
     measured = {loss.cause: loss for loss in tally(accounts, entries[np.isin(entries.steps, slow)])}
-    named = sorted((cause for cause in LOSSES if is_named[cause]), key=lambda own: -caused_ns[own])
-    work_ns = max(spent_ns[Cause.RUNNING] - usual_ns[Cause.RUNNING], 0)
+    losses = {
+        own.key: _mean_loss(measured.get(own.key), own.key, spent_ns[own], count) for own in LOSSES
+    }
+    losses |= _losses_to_holders(
+        code, by_cause, losses, int(evidence.threads.pids[steps.lanes[step]])
+    )
+    usual_losses = Counter({cause.key: usual_ns[cause] for cause in LOSSES})
+    by_cause[Cause.BLOCKED.key] += slept_ns
+    work_ns = max(spent_ns[Cause.RUNNING] - usual_ns[Cause.RUNNING], 0) or by_cause[HOST_COMPUTE]
+    is_by_code = sum(by_cause[own.key] for own in _NOT_BY_CODE) < _NOT_BY_CODE_SHARE * excess_ns
+    held_loop_ns = code.on_loop_ns * (is_by_code and 2 * code.on_loop_ns >= excess_ns)
+
     [row] = steps.table.slice(step, 1).to_pylist()
+    ids = [] if row["step_id"] is None else [row["step_id"]]
+    attributes = step_attributes(evidence.bundle, ids).get(row["step_id"], {})
+    is_named = evidence.step_names == evidence.step_names[step]
     return SlowStep(
         name=row["name"],
-        number=int((steps.starts[peers] < steps.starts[step]).sum()) + 1,
+        number=int((steps.starts[is_named] < steps.starts[step]).sum()) + 1,
         step_id=row["step_id"],
         start_ns=row["start_ns"],
         duration_ns=duration_ns,
         median_ns=int(median_ns),
         cause=by_cause.most_common(1)[0][0],
         extra_ns=dict((+by_cause).most_common()),
-        extra_work_ns=work_ns * is_named[Cause.RUNNING],
-        time_lost=[_mean_loss(measured.get(own.key), own, spent_ns[own], count) for own in named],
-        usual_ns={cause.key: usual_ns[cause] for cause in named},
-        extra_waiting_ns=caused_ns[Cause.WAITING] * is_named[Cause.WAITING],
+        extra_work_ns=work_ns * (HOST_COMPUTE in named),
+        time_lost=[losses[key] for key in named if key in losses],
+        usual_ns={key: usual_losses[key] for key in named if key in losses},
+        extra_waiting_ns=slept_ns * (ASLEEP in named),
         unexplained_ns=by_cause[UNEXPLAINED],
+        code=code.places if is_by_code else [],
+        attributes=attributes | ({} if row["items"] is None else {"items": row["items"]}),
+        standing_out=find_standing_out(
+            evidence.attributes, steps.table, evidence.like, step, attributes, peers
+        ),
+        held_loop_ns=held_loop_ns,
+        held_up_steps=_held_up_steps(accounts, step) if held_loop_ns else 0,
     )
 
 
-def _mean_loss(loss: TimeLost | None, cause: Cause, delay_ns: int, count: int) -> TimeLost:
+def _by_cause(caused_ns: list[int], excess_ns: int) -> Counter[str]:
+    """The extra time under the names of its causes, so that it adds up to `excess_ns`."""
+    # The causes that grew can add up to more than the step did: others may have shrunk, and
+    # estimates can overlap recorded time. They then share the extra time in proportion.
+    if (grown_ns := sum(caused_ns)) > excess_ns > 0:
+        caused_ns = [time_ns * excess_ns // grown_ns for time_ns in caused_ns]
+    by_cause = Counter({cause.key: caused_ns[cause] for cause in (*LOSSES, Cause.WAITING)})
+    by_cause[HOST_COMPUTE] = caused_ns[Cause.RUNNING]
+    by_cause[UNEXPLAINED] = max(excess_ns - by_cause.total(), 0)
+    return by_cause
+
+
+def _losses_to_holders(
+    code: ExtraCode, by_cause: Counter[str], measured: dict[str, TimeLost], pid: int
+) -> dict[str, TimeLost]:
+    """The waits for the event loop, and those for the GIL that only samples have shown."""
+    loop_ns, blocked = by_cause[EVENT_LOOP], Cause.BLOCKED.key
+    found = {EVENT_LOOP: TimeLost(EVENT_LOOP, loop_ns, loop_ns, estimated=False, culprits=[])}
+    if (gil_ns := by_cause[blocked]) > 2 * measured[blocked].ns:
+        holders = [
+            Culprit(None, pid, place.tid, place.ns, same_process=True, held_gil=True)
+            for place in code.places
+            if place.role == "gil"
+        ]
+        found[blocked] = TimeLost(blocked, gil_ns, gil_ns, estimated=True, culprits=holders[:1])
+    return found
+
+
+def _held_up_steps(accounts: Accounts, row: int) -> int:
+    """How many other steps waited for the event loop while this one was open on it."""
+    steps = accounts.evidence.steps
+    is_beside = (steps.starts < steps.ends[row]) & (steps.ends > steps.starts[row])
+    is_beside &= steps.lanes == steps.lanes[row]
+    is_beside[row] = False
+    return int((accounts.loop_delays_ns[is_beside] > 0).sum())
+
+
+def _mean_loss(loss: TimeLost | None, cause: str, delay_ns: int, count: int) -> TimeLost:
     """Turn the loss of `count` steps into their mean.
 
     `loss` is None if it was a shared worker's, and was charged to other steps.
     """
     if loss is None:
-        return TimeLost(cause.key, delay_ns, delay_ns, estimated=False, culprits=[])
+        return TimeLost(cause, delay_ns, delay_ns, estimated=False, culprits=[])
     culprits = [replace(culprit, ns=culprit.ns // count) for culprit in loss.culprits]
     return replace(loss, ns=max(loss.ns // count, delay_ns), delay_ns=delay_ns, culprits=culprits)

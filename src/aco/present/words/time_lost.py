@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from aco.analyze.time_lost.causes import HOST_COMPUTE
+from aco.analyze.time_lost.causes import EVENT_LOOP, HOST_COMPUTE
 from aco.analyze.time_lost.findings import Forensics
 from aco.analyze.time_lost.losses import Culprit, TimeLost
 from aco.analyze.time_lost.slowest import SlowStep
-from aco.present.words import units
+from aco.present.words import code, units
 
 _PHRASES = {
     "cpu_contention": "waiting for a CPU",
@@ -17,10 +17,12 @@ _PHRASES = {
     "steal": "taken by the hypervisor",
     "gc": "in garbage collection",
     "blocked": "blocked",
+    EVENT_LOOP: "waiting for the event loop, which another task held",
 }
 _SOURCES = {
     "bpf": "from eBPF probes",
     "proc": "estimated from /proc",
+    "stacks": "from Python stacks and garbage collections only",
     "gc": "from garbage collections only",
 }
 # A task is named only if it caused at least this share of a loss.
@@ -85,12 +87,17 @@ def unblamed(forensics: Forensics) -> str:
 
 def slow_step(step: SlowStep) -> str:
     duration, median = units.duration(step.duration_ns), units.duration(step.median_ns)
-    return (
-        f"{step.name or 'step'} {step.number:,} took {duration} (usual: {median}). {why_slow(step)}"
-    )
+    title = code.step_title(step.name, step.attributes, f"{step.number:,}")
+    return f"{title} took {duration} (usual: {median}). {why_slow(step)}"
 
 
 def why_slow(step: SlowStep) -> str:
+    """Sentences on the step's code, the attributes that stood out, and the causes."""
+    sentences = (code.extra_code(step), code.standing_out(step), _extra_time(step))
+    return " ".join(filter(None, sentences))
+
+
+def _extra_time(step: SlowStep) -> str:
     """A sentence that splits the step's extra time among its causes, the largest first."""
     causes = [_step_loss(step, loss) for loss in step.time_lost]
     if work_ns := step.extra_work_ns:
@@ -98,8 +105,10 @@ def why_slow(step: SlowStep) -> str:
         text = f"{units.duration(caused_ns)} doing more work on the CPU"
         causes.append((caused_ns, text + _included_waits(work_ns, caused_ns)))
     if slept_ns := step.extra_waiting_ns:
-        text = f"{units.duration(slept_ns)} asleep (as for a worker, device, timer or socket)"
-        causes.append((slept_ns, text))
+        text = "asleep (as for a worker, device, timer or socket)"
+        if any(place.state == "awaiting" for place in step.code[:1]):
+            text = "suspended, with the event loop free for other tasks"
+        causes.append((slept_ns, f"{units.duration(slept_ns)} {text}"))
     if not causes:
         return "Nothing that was measured explains it."
     texts = [text for _, text in sorted(causes, key=lambda cause: -cause[0])]
@@ -128,7 +137,8 @@ def _included_waits(direct_ns: int, caused_ns: int) -> str:
 def _over_all_threads(loss: TimeLost) -> str:
     if loss.ns < _NOTABLY_MORE * loss.delay_ns:
         return ""
-    return f" ({units.duration(loss.ns)} summed over all threads)"
+    those = "steps" if loss.cause == EVENT_LOOP else "threads"
+    return f" ({units.duration(loss.ns)} summed over all {those})"
 
 
 def _with_extra_work(forensics: Forensics, loss: TimeLost) -> str:

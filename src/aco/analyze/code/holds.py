@@ -1,0 +1,136 @@
+"""When a step was held up by other code: a task on its event loop, or a thread with the GIL.
+
+A sample does not say whether a waiting step was ready to go on. The sign is that its wait ended
+once the holder let go. A step that went on waiting long after that had not been ready.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from aco.analyze.code.profile import State
+from aco.analyze.code.samples import Role, SampleRows, Samples
+from aco.analyze.code.stacks import rows_of
+from aco.arrays.columns import sums
+from aco.arrays.integers import looked_up
+from aco.arrays.intervals import Bounds, LaneIntervals
+
+# The times of samples are uncertain by about this much.
+_SLACK_NS = 5_000_000
+# Samples closer than this follow each other without a gap.
+_GAP_NS = 1_000_000
+# Python makes a thread hand over the GIL after 5 ms, so shorter turns are ordinary.
+_LONG_TURN_NS = 10_000_000
+_TID_BITS = 32
+
+
+@dataclass(frozen=True)
+class StepTimes(Bounds):
+    """Some steps, as far as their samples are concerned."""
+
+    starts: np.ndarray
+    ends: np.ndarray
+    ids: np.ndarray
+    pids: np.ndarray
+    tids: np.ndarray
+    usual_ns: np.ndarray
+    # How long it waited for its event loop before it first ran.
+    loop_wait_ns: np.ndarray
+
+
+@dataclass(frozen=True)
+class OwnSamples:
+    """The samples of some steps, clipped to them."""
+
+    rows: SampleRows
+    # For each sample, the index of its step.
+    steps: np.ndarray
+
+    def flattened(self, kept: np.ndarray) -> LaneIntervals:
+        """The samples in `kept`, with a lane for each step."""
+        rows = self.rows
+        return LaneIntervals.flattened(
+            self.steps, rows.starts, np.where(kept, rows.ends, rows.starts)
+        )
+
+
+@dataclass(frozen=True)
+class Holds:
+    """Who held a loop or the GIL, and the waits of steps during which that held them up."""
+
+    # The rows are indexes in `Samples.rows`.
+    holders: LaneIntervals
+    # The lanes are steps, and each row is the lane of `holders` that the step waited for.
+    waits: LaneIntervals
+
+    def held_ns(self, steps: int) -> np.ndarray:
+        waits = self.waits
+        return sums(waits.lanes, self.holders.covered(waits.rows, waits.starts, waits.ends), steps)
+
+    def pieces(self) -> LaneIntervals:
+        """The holders' samples, cut to the waits. The lanes are steps."""
+        waits = self.waits
+        asked, cut = self.holders.within(waits.rows, waits.starts, waits.ends)
+        return replace(cut, lanes=waits.lanes[asked])
+
+
+def own_samples(samples: Samples, steps: StepTimes) -> OwnSamples:
+    owners = rows_of(steps.ids, samples.rows.step_ids)
+    kept = np.flatnonzero((owners >= 0) & (samples.rows.roles == Role.STEP))
+    rows, owners = samples.rows[kept], owners[kept]
+    starts, ends = (
+        np.clip(times, steps.starts[owners], steps.ends[owners])
+        for times in (rows.starts, rows.ends)
+    )
+    return OwnSamples(replace(rows, starts=starts, ends=ends, times_ns=ends - starts), owners)
+
+
+def loop_holds(samples: Samples, steps: StepTimes, own: OwnSamples) -> Holds:
+    """The event loop is held whenever it is not at rest, by however many tasks in turn."""
+    rows = samples.rows
+    waits = _joined(own.flattened(own.rows.states == State.AWAITING), own.rows.stacks)
+    waits = LaneIntervals.flattened(
+        np.concatenate([waits.lanes, np.arange(len(steps))]),
+        np.concatenate([waits.starts, steps.starts]),
+        np.concatenate([waits.ends, np.minimum(steps.starts + steps.loop_wait_ns, steps.ends)]),
+    )
+    threads = steps.pids[waits.lanes] << _TID_BITS | steps.tids[waits.lanes]
+    loops, waited_for = np.unique(threads, return_inverse=True)
+    lanes = rows_of(loops, rows.pids << _TID_BITS | rows.tids)
+    is_busy = (lanes >= 0) & (rows.states != State.AWAITING)
+    is_busy &= ~samples.stacks.is_loop_at_rest[rows.stacks]
+    holders = LaneIntervals.flattened(lanes, rows.starts, np.where(is_busy, rows.ends, rows.starts))
+    turns = _joined(holders, lanes)
+    return Holds(holders, _last_turns(replace(waits, rows=waited_for), turns, steps))
+
+
+def gil_holds(samples: Samples, steps: StepTimes, own: OwnSamples) -> Holds:
+    """The GIL holds a step up while one other thread keeps it for long."""
+    rows = samples.rows
+    may_want = (own.rows.states != State.RUNNING) & ~own.rows.holds_gil
+    waits = _joined(own.flattened(may_want), own.rows.stacks)
+    processes, waited_for = np.unique(steps.pids[waits.lanes], return_inverse=True)
+    lanes = rows_of(processes, rows.pids)
+    holds = (lanes >= 0) & rows.holds_gil & (rows.states != State.AWAITING)
+    holders = LaneIntervals.flattened(lanes, rows.starts, np.where(holds, rows.ends, rows.starts))
+    turns = _joined(holders, rows.tids)
+    turns = turns[turns.lengths >= _LONG_TURN_NS]
+    holders = holders[turns.at(holders.lanes, holders.starts) >= 0]
+    return Holds(holders, _last_turns(replace(waits, rows=waited_for), turns, steps))
+
+
+def _joined(pieces: LaneIntervals, keys: np.ndarray) -> LaneIntervals:
+    """Join the pieces that follow each other on a lane, and whose rows have the same key."""
+    own = keys[pieces.rows]
+    is_first = np.ones(len(pieces), bool)
+    is_first[1:] = (pieces.lanes[1:] != pieces.lanes[:-1]) | (own[1:] != own[:-1])
+    is_first[1:] |= pieces.starts[1:] - pieces.ends[:-1] > _GAP_NS
+    return replace(pieces[is_first], ends=pieces.ends[np.roll(is_first, -1)])
+
+
+def _last_turns(waits: LaneIntervals, turns: LaneIntervals, steps: StepTimes) -> LaneIntervals:
+    """Shorten each wait to the turns that ended within a usual step's time of its end."""
+    since = waits.ends - steps.usual_ns[waits.lanes] - _SLACK_NS
+    found = turns.at(waits.rows, since)
+    starts = np.where(found >= 0, looked_up(turns.starts, found), since)
+    return replace(waits, starts=np.maximum(starts, waits.starts))

@@ -1,0 +1,154 @@
+"""Steady growth of a process's memory, and the steps that it follows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from aco.arrays.fits import fit_non_negative
+from aco.arrays.integers import NULL, groups, integers
+from aco.store.bundle import Bundle
+
+# The start of a process's work is its warm-up. The rest is divided into parts, all of which must
+# grow, and the last by this share of their mean.
+_WARM_UP_SHARE, _PARTS, _LAST_SHARE = 0.25, 4, 0.5
+_LEAST_PART_SHARE = 0.2
+_FEWEST_SAMPLES, _FEWEST_STEPS = 8, 20
+# aco's own rings can take this much, and an allocator as much again.
+_LEAST_BYTES = 16 * 2**20
+# Sizes that swing about show a trend only if it is this many times the swing.
+_SWINGS = 2
+_MOST_NAMES, _NAMED_SHARE = 30, 0.15
+# Names whose counts correlate this well cannot be told apart.
+_TOGETHER = 0.995
+
+
+@dataclass(frozen=True)
+class GrowingStep:
+    name: str
+    bytes_per_step: int
+
+
+@dataclass(frozen=True)
+class Growth:
+    """The steady growth of one process's resident memory, after its warm-up."""
+
+    pid: int
+    bytes_per_s: int
+    grown_bytes: int
+    over_ns: int
+    rss_bytes: int
+    # The step names that it follows, those with most of it first. Empty if it follows only time.
+    steps: list[GrowingStep]
+
+
+@dataclass(frozen=True)
+class Memory:
+    # Fastest first.
+    growth: list[Growth]
+
+
+def measure_memory(bundle: Bundle) -> Memory | None:
+    """None if no process's memory was sampled."""
+    sizes = bundle.table("system_events", ["rss_bytes"])["rss_bytes"]
+    return Memory(find_growth(bundle)) if sizes.null_count < len(sizes) else None
+
+
+def find_growth(bundle: Bundle) -> list[Growth]:
+    samples = bundle.table("system_events", ["pid", "end_ns", "rss_bytes"]).drop_null()
+    samples = samples.sort_by("end_ns")
+    times, sizes = integers(samples, "end_ns"), integers(samples, "rss_bytes")
+    candidates = {
+        pid: rows
+        for (pid,), rows in groups(integers(samples, "pid")).items()
+        if np.ptp(sizes[rows]) >= _LEAST_BYTES
+    }
+    if not candidates:
+        return []
+    steps = bundle.table("steps", ["name", "start_ns", "end_ns", "pid"]).drop_null()
+    found = [
+        _growth(pid, times[rows], sizes[rows], steps.filter(integers(steps, "pid") == pid))
+        for pid, rows in candidates.items()
+    ]
+    return sorted(filter(None, found), key=lambda growth: -growth.bytes_per_s)
+
+
+def _growth(pid: int, times: np.ndarray, sizes: np.ndarray, steps: pa.Table) -> Growth | None:
+    """Look for growth as steps pass, and failing that as time does."""
+    ends = np.sort(integers(steps, "end_ns"))
+    # A process that has ended is sampled with no memory.
+    times, sizes = times[sizes > 0], sizes[sizes > 0]
+    kept = None
+    if len(ends) >= _FEWEST_STEPS:
+        # Before the first step a program loads, and after the last one a leak rests.
+        during = np.flatnonzero((times >= ends[0]) & (times <= ends[-1]))
+        kept = _steady_part(during, np.searchsorted(ends, times[during], "right"), sizes)
+    if kept is None:
+        first = np.searchsorted(times, ends[0] if len(ends) else NULL)
+        kept = _steady_part(np.arange(first, len(times)), times[first:], sizes)
+    if kept is None:
+        return None
+    times, sizes = times[kept], sizes[kept].astype(float)
+    over_ns = int(times[-1] - times[0])
+    bytes_per_ns = float(np.polyfit(times - times[0], sizes, 1)[0])
+    return Growth(
+        pid=pid,
+        bytes_per_s=round(bytes_per_ns * 1e9),
+        grown_bytes=round(bytes_per_ns * over_ns),
+        over_ns=over_ns,
+        rss_bytes=int(sizes[-1]),
+        steps=_followed_steps(times, sizes, steps),
+    )
+
+
+def _steady_part(rows: np.ndarray, progress: np.ndarray, sizes: np.ndarray) -> np.ndarray | None:
+    """The rows after the warm-up, if memory grows all through them as `progress` does."""
+    if len(rows) == 0 or progress[-1] == progress[0]:
+        return None
+    shares = (progress - progress[0]) / (progress[-1] - progress[0])
+    rows, shares = rows[shares >= _WARM_UP_SHARE], shares[shares >= _WARM_UP_SHARE]
+    if len(rows) < _FEWEST_SAMPLES:
+        return None
+    # Memory that is freed again comes and goes above a floor, and a leak raises that floor.
+    floors = np.minimum.accumulate(sizes[rows][::-1])[::-1]
+    edges = np.linspace(shares[0], 1, _PARTS + 1)
+    levels = np.interp(edges, shares, floors)
+    # The last floor would be wherever the last sample happened to be.
+    swing = float(np.percentile(sizes[rows] - floors, 90))
+    grown = np.diff(levels)
+    is_steady = grown.min() >= _LEAST_PART_SHARE * grown.mean()
+    is_steady &= grown[-1] >= _LAST_SHARE * grown.mean()
+    return rows if is_steady and grown.sum() >= max(_LEAST_BYTES, _SWINGS * swing) else None
+
+
+def _followed_steps(times: np.ndarray, sizes: np.ndarray, steps: pa.Table) -> list[GrowingStep]:
+    """Explain each interval's growth by its steps of each name, and by its length."""
+    if steps.num_rows == 0:
+        return []
+    names = steps["name"].combine_chunks()
+    middles = (integers(steps, "start_ns") + integers(steps, "end_ns")) // 2
+    counts = {
+        names.dictionary[code].as_py(): np.diff(np.searchsorted(np.sort(middles[rows]), times))
+        for (code,), rows in groups(np.asarray(names.indices)).items()
+    }
+    commonest = sorted(counts, key=lambda name: -counts[name].sum())[:_MOST_NAMES]
+    columns = np.column_stack([*(counts[name] for name in commonest), np.diff(times)]).astype(float)
+    amounts = fit_non_negative(columns, np.diff(sizes)) * columns.sum(axis=0)
+    named = np.flatnonzero(amounts[:-1] >= max(_NAMED_SHARE * amounts.sum(), 1))
+    if len(named) == 0:
+        # Steps that come at an even rate cannot be told from time, and are the likelier cause.
+        lengths = columns[:, -1]
+        named = np.flatnonzero([_cosine(own, lengths) >= _TOGETHER for own in columns.T[:-1]])
+    # The growth that was left to time or to other names is most likely noise.
+    shares = amounts[named] if amounts[named].all() else np.ones(len(named))
+    total = sizes[-1] - sizes[0]
+    return [
+        GrowingStep(
+            commonest[column], round(total * share / shares.sum() / columns[:, column].sum())
+        )
+        for share, column in sorted(zip(shares.tolist(), named.tolist(), strict=True), reverse=True)
+    ]
+
+
+def _cosine(first: np.ndarray, second: np.ndarray) -> float:
+    return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) or 1))

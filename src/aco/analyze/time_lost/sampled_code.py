@@ -1,0 +1,111 @@
+"""What samples of stacks add to the causes: the code, and waits for an event loop or the GIL."""
+
+from collections import Counter
+
+import numpy as np
+
+from aco.analyze.code.extra_code import ExtraCode, find_extra_code
+from aco.analyze.code.holds import StepTimes, loop_holds, own_samples
+from aco.analyze.code.profile import Profile, State
+from aco.analyze.time_lost.causes import EVENT_LOOP, HOST_COMPUTE, UNEXPLAINED, Cause
+from aco.analyze.time_lost.evidence import Evidence
+from aco.analyze.time_lost.gc_waits import in_timeouts_ns
+from aco.arrays.columns import ratio, sums
+from aco.arrays.integers import integers
+
+# The step's own sleep. The summary counts it under `blocked`.
+ASLEEP = Cause.WAITING.key
+_BLOCKED = Cause.BLOCKED.key
+_MOST_COMPARED = 2000
+# Any event loop makes its tasks wait a little.
+_LEAST_DELAY_NS = 10_000_000
+
+
+def step_times(evidence: Evidence, rows: np.ndarray, usual_ns: np.ndarray | int) -> StepTimes:
+    steps, threads = evidence.steps, evidence.threads
+    return StepTimes(
+        starts=steps.starts[rows],
+        ends=steps.ends[rows],
+        ids=integers(steps.table, "step_id")[rows],
+        pids=threads.pids[steps.lanes[rows]],
+        tids=threads.tids[steps.lanes[rows]],
+        usual_ns=np.broadcast_to(usual_ns, len(rows)),
+        loop_wait_ns=evidence.loop_wait_ns[rows],
+    )
+
+
+def extra_code_of(
+    evidence: Evidence, slow: np.ndarray, usual: np.ndarray, usual_ns: int
+) -> ExtraCode:
+    """Compare the code of the steps in the rows `slow` with that of those in `usual`."""
+    if not evidence.stack_samples:
+        return ExtraCode()
+    slow, usual = (rows[:: max(-(-len(rows) // _MOST_COMPARED), 1)] for rows in (slow, usual))
+    steps, totals = evidence.steps, evidence.totals
+    asked = steps.lanes[slow], steps.starts[slow], steps.ends[slow]
+    # Where a thread has no totals, nothing speaks against a wait for the GIL.
+    unseen_ns = steps.lengths[slow] - totals.flattened().covered(*asked)
+    return find_extra_code(
+        evidence.stack_samples,
+        step_times(evidence, slow, usual_ns),
+        step_times(evidence, usual, usual_ns),
+        in_timeouts_ns(evidence, *asked) + unseen_ns,
+        _usual_sums(evidence, int(slow[0])),
+    )
+
+
+def _usual_sums(evidence: Evidence, row: int) -> Profile | None:
+    """A rolling session's sums for the step's name, without the slow steps that it has kept."""
+    samples, table = evidence.stack_samples, evidence.steps.table
+    if len(summed := samples.sums_of(table["name"][row].as_py())) == 0:
+        return None
+    is_named = evidence.step_names == evidence.step_names[row]
+    kept = samples.profile(samples.of_steps(integers(table, "step_id")[is_named]))
+    return samples.profile(summed).beyond(kept)
+
+
+def loop_delays_ns(evidence: Evidence) -> np.ndarray:
+    """For each step, how long it was held up by the other tasks of its event loop."""
+    samples, delays_ns = evidence.stack_samples, evidence.loop_wait_ns
+    if (samples.rows.states == State.AWAITING).any():
+        like = evidence.like
+        steps = step_times(evidence, np.arange(len(evidence.steps)), like.usual_ns)
+        own = own_samples(samples, steps)
+        held_ns = loop_holds(samples, steps, own).held_ns(len(steps))
+        # A usual step shares its loop with other tasks too, mostly while it has to wait anyway.
+        usual = [
+            sums(like.kinds, amounts_ns * ~like.is_slow, like.kinds.max() + 1)
+            for amounts_ns in (held_ns, sums(own.steps, own.rows.times_ns, len(steps)))
+        ]
+        held_ns = held_ns - ratio(*usual)[like.kinds] * like.usual_ns
+        held_ns = np.minimum(held_ns, like.lengths - like.usual_ns) * like.is_slow
+        delays_ns = np.maximum(delays_ns, np.rint(held_ns).astype(np.int64))
+    return np.asarray(delays_ns * (delays_ns >= _LEAST_DELAY_NS))
+
+
+def with_sampled_causes(
+    caused_ns: Counter[str], code: ExtraCode, loop_wait_ns: int, workers_ns: int
+) -> Counter[str]:
+    """Correct a slow step's extra time by cause, with what its samples show.
+
+    The scheduler sees threads, so it takes a task that waits for its loop to be doing whatever the
+    loop does. `loop_wait_ns` and `workers_ns` are beyond the usual step's.
+    """
+    caused_ns = caused_ns.copy()
+
+    def move(amount_ns: int, sources: list[str], target: str) -> None:
+        available_ns = sum(caused_ns[source] for source in sources)
+        for source in sources if min(amount_ns, available_ns) > 0 else []:
+            moved_ns = caused_ns[source] * min(amount_ns, available_ns) // available_ns
+            caused_ns[source] -= moved_ns
+            caused_ns[target] += moved_ns
+
+    guessed = [HOST_COMPUTE, ASLEEP, UNEXPLAINED]
+    of_the_holder = [*guessed, _BLOCKED, Cause.IO_WAIT.key, Cause.PAGE_FAULTS.key]
+    move(max(code.loop_ns, loop_wait_ns), of_the_holder, EVENT_LOOP)
+    move(code.gil_ns - caused_ns[_BLOCKED] - caused_ns[Cause.GC.key], guessed, _BLOCKED)
+    awaited_ns = code.own_ns[State.AWAITING]
+    move(awaited_ns - workers_ns - caused_ns[ASLEEP], [HOST_COMPUTE], ASLEEP)
+    move(code.own_ns[State.RUNNING] - caused_ns[HOST_COMPUTE], [UNEXPLAINED], HOST_COMPUTE)
+    move(awaited_ns + code.own_ns[State.WAITING] - caused_ns[ASLEEP], [UNEXPLAINED], ASLEEP)
+    return caused_ns
