@@ -4,12 +4,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from aco.analyze.code.holds import StepTimes, gil_holds, loop_holds, own_samples
+from aco.analyze.code.holds import LONG_TURN_NS, StepTimes, gil_holds, loop_holds, own_samples
 from aco.analyze.code.profile import Place, Profile, State, largest
 from aco.analyze.code.samples import Role, SampleRows, Samples
 from aco.arrays.columns import sums
 from aco.arrays.integers import NULL
-from aco.arrays.intervals import LaneIntervals
+from aco.arrays.intervals import Intervals, LaneIntervals
 
 _SHOWN = 5
 # A function is named from this share of the extra time, and from this much time.
@@ -18,7 +18,7 @@ _NAMED_SHARE, _NAMED_NS = 0.1, 10_000_000
 _NOISE_FACTOR = 1.5
 # Samples stand for the parts of a step that have none, up to this many times their own length.
 _MOST_STRETCHED = 4
-# A thread that waits for the GIL wakes every 5 ms. Those wake-ups must show for this share of it.
+# Samples or wake-ups must show that a thread wanted the GIL, for this share of a wait for it.
 _CONFIRMED_SHARE = 0.5
 
 
@@ -78,8 +78,9 @@ def find_extra_code(
         common = {role: usual_sums * (role == Role.STEP) for role in common}
     sampled_ns = sum(profile.total_ns for profile in common.values()) or 1
     common = {role: profile * (usual_ns / sampled_ns) for role, profile in common.items()}
-    # If the GIL is always that busy, it is not what made this step wait longer.
-    common[Role.GIL] *= (usual_ns + excess_ns) / max(usual_ns, 1)
+    if not (samples.of_steps(slow.ids).wants_gil == 1).any():
+        # If the GIL is always that busy, it is not what made this step wait longer.
+        common[Role.GIL] *= (usual_ns + excess_ns) / max(usual_ns, 1)
 
     grown = {
         role: np.maximum(own.by_function() - common[role].by_function(), 0)
@@ -111,11 +112,14 @@ def find_extra_code(
 
 
 def _divide(samples: Samples, steps: StepTimes, timeouts_ns: np.ndarray) -> _Division:
+    samples = samples.near(Intervals.union(steps.starts - LONG_TURN_NS, steps.ends))
     own = own_samples(samples, steps)
     gil = gil_holds(samples, steps, own).pieces()
     gil = gil[samples.rows.tids[gil.rows] != steps.tids[gil.lanes]]
     gil = gil[samples.rows.step_ids[gil.rows] != steps.ids[gil.lanes]]
-    is_confirmed = timeouts_ns >= _CONFIRMED_SHARE * sums(gil.lanes, gil.lengths, len(steps))
+    wanted_ns = sums(own.steps, own.rows.times_ns * (own.rows.wants_gil == 1), len(steps))
+    held_ns = sums(gil.lanes, gil.lengths, len(steps))
+    is_confirmed = np.maximum(wanted_ns, timeouts_ns) >= _CONFIRMED_SHARE * held_ns
     is_running = own.rows.states == State.RUNNING
     is_worker = own.rows.tids != steps.tids[own.steps]
     # Where these overlap, the first one has the moment: a step that waits for its worker is doing
@@ -133,7 +137,7 @@ def _divide(samples: Samples, steps: StepTimes, timeouts_ns: np.ndarray) -> _Div
         parts.append((role, replace(source[pieces.rows], times_ns=times_ns)))
         both = zip(*((side.lanes, side.starts, side.ends) for side in (taken, pieces)), strict=True)
         taken = LaneIntervals.flattened(*map(np.concatenate, both))
-    # Nothing was sampled for a step before it first ran, so its other samples do not stand for that.
+    # A step's samples do not stand for the time before it first ran.
     early = np.arange(len(steps)), steps.starts, steps.starts + steps.loop_wait_ns
     unseen_ns = (steps.loop_wait_ns - taken.covered(*early)).sum()
     stretch = (steps.lengths.sum() - unseen_ns) / max(taken.lengths.sum(), 1)

@@ -20,7 +20,7 @@ _SLACK_NS = 5_000_000
 # Samples closer than this follow each other without a gap.
 _GAP_NS = 1_000_000
 # Python makes a thread hand over the GIL after 5 ms, so shorter turns are ordinary.
-_LONG_TURN_NS = 10_000_000
+LONG_TURN_NS = 20_000_000
 _TID_BITS = 32
 
 
@@ -108,13 +108,14 @@ def gil_holds(samples: Samples, steps: StepTimes, own: OwnSamples) -> Holds:
     """The GIL holds a step up while one other thread keeps it for long."""
     rows = samples.rows
     may_want = (own.rows.states != State.RUNNING) & ~own.rows.holds_gil
+    may_want &= own.rows.wants_gil != 0
     waits = _joined(own.flattened(may_want), own.rows.stacks)
     processes, waited_for = np.unique(steps.pids[waits.lanes], return_inverse=True)
     lanes = rows_of(processes, rows.pids)
     holds = (lanes >= 0) & rows.holds_gil & (rows.states != State.AWAITING)
     holders = LaneIntervals.flattened(lanes, rows.starts, np.where(holds, rows.ends, rows.starts))
     turns = _joined(holders, rows.tids)
-    turns = turns[turns.lengths >= _LONG_TURN_NS]
+    turns = turns[turns.lengths >= LONG_TURN_NS]
     holders = holders[turns.at(holders.lanes, holders.starts) >= 0]
     return Holds(holders, _last_turns(replace(waits, rows=waited_for), turns, steps))
 

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 from aco.analyze.code.frames import Frame
 from aco.analyze.code.profile import State
 from aco.analyze.code.samples import Role, SampleRows, Samples
+from aco.analyze.open_ages import read_open_ages
 from aco.arrays.columns import by_text, durations_ns
-from aco.arrays.integers import groups, integers
+from aco.arrays.integers import NULL, groups, integers
 from aco.store.attributes import Value, step_attributes
 from aco.store.bundle import Bundle
 
-_TIMED_TABLES = ("steps", "open_steps", "system_events", "stack_samples")
 _MOST_LISTED = 200
 # A step is stuck once it has shown no progress for this many times the P99 of its name, and for
 # this long. If no step of its name has ended, only a long silence counts.
@@ -38,7 +38,7 @@ class OpenStep:
     state: str | None
     # The median of the steps of its name that ended.
     usual_ns: int | None
-    # It is far older than they are, and yields no tokens.
+    # It is far older than they are, and shows no progress.
     stuck: bool
 
 
@@ -56,39 +56,39 @@ class ThreadStack:
 
 def find_open_steps(bundle: Bundle, samples: Samples) -> list[OpenStep]:
     """The stuck steps, then the others, each oldest first."""
-    table = bundle.table("open_steps", ["name", "start_ns", "pid", "tid", "step_id"])
-    # A step whose end was dropped only seems open. That may be any of them, so the oldest go.
-    lost = sum(bundle.metadata.dropped.get("steps", {}).values())
-    sampled = pc.is_in(table["step_id"], pa.array(_recent(samples.rows).step_ids)) if lost else None
-    table = table.sort_by("start_ns")[lost:] if sampled is None else _without(table, sampled, lost)
+    table = read_open_ages(bundle)
     if table.num_rows == 0:
         return []
-    rows, until_ns = table.to_pylist(), _last_moments_ns(bundle, table)
-    usual, yielded_ns = _usual_times_ns(bundle, table), _last_tokens_ns(bundle, table)
+    rows, usual = table.to_pylist(), _usual_times_ns(bundle, table)
+    yielded_ns = _last_tokens_ns(bundle, table)
+    own = samples.of_steps(integers(table, "step_id"))
+    latest = {step_id: _telling(own, places) for (step_id,), places in groups(own.step_ids).items()}
     declared = getattr(bundle.metadata.incident, "stuck_step_ids", None) or []
-    for row, last_ns in zip(rows, until_ns, strict=True):
-        row["age_ns"] = max(last_ns - row["start_ns"], 0)
+    for row in rows:
+        start_ns, last = row.pop("start_ns"), latest.get(row["step_id"])
+        moved_ns = yielded_ns.get(row["step_id"], start_ns)
+        if last is not None and own.stalled_ns[last] != NULL:
+            moved_ns = max(moved_ns, int(own.ends[last] - own.stalled_ns[last]))
         row["usual_ns"], p99_ns = usual.get(row["name"], (None, None))
-        silent_ns = last_ns - yielded_ns.get(row["step_id"], row["start_ns"])
         limit_ns = _STUCK_UNKNOWN_NS if p99_ns is None else max(_STUCK_RATIO * p99_ns, _STUCK_NS)
-        row["stuck"] = silent_ns >= limit_ns or row["step_id"] in declared
+        row["stuck"] = start_ns + row["age_ns"] - moved_ns >= limit_ns or row["step_id"] in declared
     rows = sorted(rows, key=lambda row: (not row["stuck"], -row["age_ns"]))[:_MOST_LISTED]
-    ids = [row["step_id"] for row in rows if row["step_id"] is not None]
-    attributes, own = step_attributes(bundle, ids), samples.of_steps(np.array(ids, np.int64))
-    latest = {
-        step_id: _thread_stack(samples, own, _telling(own, places))
-        for (step_id,), places in groups(own.step_ids).items()
-    }
+    attributes = step_attributes(bundle, {row["step_id"] for row in rows} - {None})
+    tids = dict(
+        zip(*bundle.table("open_steps", ["step_id", "tid"]).to_pydict().values(), strict=True)
+    )
     found = []
     for row in rows:
-        last = latest.get(row["step_id"])
+        step_id = row["step_id"]
+        thread = _thread_stack(samples, own, latest[step_id]) if step_id in latest else None
         found.append(
             OpenStep(
-                **{key: value for key, value in row.items() if key != "start_ns"},
-                attributes=attributes.get(row["step_id"], {}),
-                stack=last.stack if last else [],
-                place=last.place if last else None,
-                state=last.state if last else None,
+                **row,
+                tid=tids[step_id],
+                attributes=attributes.get(step_id, {}),
+                stack=thread.stack if thread else [],
+                place=thread.place if thread else None,
+                state=thread.state if thread else None,
             )
         )
     return found
@@ -109,12 +109,6 @@ def other_threads(samples: Samples, open_steps: list[OpenStep]) -> list[ThreadSt
         if rows.roles[last] != Role.STEP or (thread.pid, tuple(thread.stack)) not in listed:
             found.append(thread)
     return sorted(found, key=lambda own: (not own.holds_gil, own.state != "running"))[:_MOST_LISTED]
-
-
-def _without(steps: pa.Table, is_sampled: pa.ChunkedArray, count: int) -> pa.Table:
-    """Drop the oldest `count` of the steps that no recent sample shows to be open."""
-    doubtful = steps.filter(pc.invert(is_sampled)).sort_by("start_ns")
-    return pa.concat_tables([steps.filter(is_sampled), doubtful[count:]])
 
 
 def _recent(rows: SampleRows) -> SampleRows:
@@ -163,24 +157,5 @@ def _usual_times_ns(bundle: Bundle, unended: pa.Table) -> dict[str | None, tuple
 def _last_tokens_ns(bundle: Bundle, unended: pa.Table) -> dict[int, int]:
     tokens = bundle.table("tokens", ["step_id", "start_ns"])
     tokens = tokens.filter(pc.is_in(tokens["step_id"], unended["step_id"].combine_chunks()))
-    return _latest(tokens, "step_id", "start_ns")
-
-
-def _last_moments_ns(bundle: Bundle, unended: pa.Table) -> list[int]:
-    """For each step, the last moment at which it is known to have been open."""
-    metadata = bundle.metadata
-    tables = {name: bundle.table(name, ["pid", "end_ns"]) for name in _TIMED_TABLES}
-    seen_ns = _latest(pa.concat_tables(tables.values()), "pid", "end_ns")
-    last_ns = max([*seen_ns.values(), int(integers(unended, "start_ns").max())])
-    # A killed process's last anchor is from when its rings were recovered, which can be far later.
-    if metadata.status == "complete" and metadata.anchors:
-        last_ns = max(last_ns, metadata.end_ns or metadata.anchors[-1].session_ns)
-    # A worker that was killed stopped waiting then, though its session went on.
-    ended = set(tables["system_events"]["pid"].unique().to_pylist())
-    ended -= {own.pid for own in metadata.processes if own.state == "running"}
-    return [seen_ns[pid] if pid in ended else last_ns for pid in unended["pid"].to_pylist()]
-
-
-def _latest(rows: pa.Table, key: str, time: str) -> dict[int, int]:
-    found = rows.drop_null().group_by(key).aggregate([(time, "max")])
-    return dict(zip(found[key].to_pylist(), found[f"{time}_max"].to_pylist(), strict=True))
+    found = tokens.group_by("step_id").aggregate([("start_ns", "max")])
+    return dict(zip(found["step_id"].to_pylist(), found["start_ns_max"].to_pylist(), strict=True))

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from aco.analyze.code.profile import Profile, State
 from aco.analyze.code.stacks import Stacks, rows_of
 from aco.arrays.columns import in_phase
-from aco.arrays.integers import NULL, integers
+from aco.arrays.integers import NULL, integers, with_columns
 from aco.arrays.intervals import Bounds, Intervals, LaneIntervals
 from aco.store.bundle import Bundle
 
@@ -41,7 +41,9 @@ class SampleRows(Bounds):
     roles: np.ndarray
     holds_gil: np.ndarray
     pids: np.ndarray
-    # These two are NULL for a sum.
+    # The rest are NULL for a sum. `wants_gil` is 0 or 1, or NULL if the sampler could not tell.
+    wants_gil: np.ndarray
+    stalled_ns: np.ndarray
     tids: np.ndarray
     step_ids: np.ndarray
 
@@ -89,6 +91,10 @@ class Samples:
         is_chosen = rows_of(step_ids, self.rows.step_ids) >= 0
         return self.rows[is_chosen & (self.rows.roles == Role.STEP)]
 
+    def near(self, when: Intervals) -> "Samples":
+        """Only the samples that overlap these intervals."""
+        return replace(self, rows=self.rows[when.touched(self.rows.starts, self.rows.ends)])
+
     def sums_of(self, name: str | None) -> SampleRows:
         """A rolling session's sums for all the steps of one name."""
         is_named = np.asarray(pc.equal(self.sum_names, name or "").fill_null(False))
@@ -110,7 +116,9 @@ class Samples:
 def read_samples(bundle: Bundle) -> Samples:
     """The result is false if the session has none. Under `aco run`, only timed steps count."""
     stacks = Stacks(bundle.table("stacks", ["stack_id", "functions", "files", "lines"]))
-    rows = in_phase(bundle.table("stack_samples", [*_COLUMNS, "tid", "step_id", "phase"]), "timed")
+    details = ["tid", "step_id", "wants_gil", "stalled_ns", "phase"]
+    rows = in_phase(bundle.table("stack_samples", [*_COLUMNS, *details]), "timed")
+    rows = with_columns(rows, wants_gil=rows["wants_gil"].cast(pa.int64()))
     sums = bundle.table("stack_rollups", [*_COLUMNS, "step_name", "total_ns"])
     (own, _), (summed, kept) = _as_arrays(rows, stacks), _as_arrays(sums, stacks)
     return Samples(stacks, own, summed, sums["step_name"].filter(kept))
@@ -129,6 +137,8 @@ def _as_arrays(table: pa.Table, stacks: Stacks) -> tuple[SampleRows, np.ndarray]
         roles=_codes(table, "role", Role),
         holds_gil=np.asarray(table["holds_gil"].fill_null(False), bool),
         pids=integers(table, "pid"),
+        wants_gil=integers(table, "wants_gil"),
+        stalled_ns=integers(table, "stalled_ns"),
         tids=integers(table, "tid"),
         step_ids=integers(table, "step_id"),
     )

@@ -23,6 +23,8 @@ from aco.store.bundle import Bundle
 
 _PLACE = ["start_ns", "end_ns", "pid", "tid"]
 _TID_BITS = 32
+# A request with this attribute runs on no thread. An engine's steps do its work.
+_SERVED_ELSEWHERE = "engine_request_id"
 _NO_TASK = ("(timer)", "(interrupt)", "(idle)")
 
 
@@ -198,6 +200,8 @@ def read_evidence(bundle: Bundle) -> Evidence | None:
         return None
     steps = bundle.table("steps", [*_PLACE, "name", "step_id", "step_number", "items", "phase"])
     steps = timed_rows(in_phase(steps, "timed"))
+    if len(served := attribute_rows(bundle, [_SERVED_ELSEWHERE])["step_id"]):
+        steps = steps.filter(pc.invert(pc.is_in(steps["step_id"], served.combine_chunks())))
     if steps.num_rows == 0:
         return None
     spans = _handed_spans(bundle, steps, is_observed)

@@ -11,6 +11,7 @@ from aco.analyze.time_lost.heavy_steps import NO_HEAVY_STEPS, find_heavy_steps
 from aco.analyze.time_lost.losses import TimeLost, blame, loop_loss, tally, waiting_ns
 from aco.analyze.time_lost.slowest import SlowStep, slowest_steps
 from aco.arrays.integers import integers
+from aco.arrays.intervals import LaneIntervals
 
 _CAPABILITIES = ["CAP_BPF", "CAP_PERFMON"]
 _UNSEEN: dict[str, list[Cause]] = {
@@ -47,14 +48,22 @@ class Forensics:
         return [loss for loss in self.measured if loss.cause in self.blamed]
 
 
-def find_time_lost(accounts: Accounts, step_id: int | None = None) -> Forensics:
-    """Add up the losses of all steps, or of one.
+def find_time_lost(
+    accounts: Accounts, step_id: int | None = None, only: np.ndarray | None = None
+) -> Forensics:
+    """Add up the losses of all steps, of one, or of those whose ids are in `only`.
 
-    For one step, `accounts` should still hold the others: they show which threads work for it.
+    `accounts` should still hold the other steps: they show what is usual, and which threads work.
     """
     evidence, owners = accounts.evidence, accounts.work.owners
     own = owners[owners.lanes == evidence.steps.lanes[owners.rows]]
-    if step_id is None:
+    if only is not None:
+        steps = np.flatnonzero(np.isin(integers(evidence.steps.table, "step_id"), only))
+        chosen = LaneIntervals.flattened(
+            evidence.steps.lanes[steps], evidence.steps.starts[steps], evidence.steps.ends[steps]
+        )
+        entries, step_ns = accounts.of_steps(steps), int(chosen.lengths.sum())
+    elif step_id is None:
         steps = np.arange(len(evidence.steps))
         entries, step_ns = accounts.of_session(), int(own.lengths.sum())
     else:
@@ -86,7 +95,9 @@ def find_time_lost(accounts: Accounts, step_id: int | None = None) -> Forensics:
             if loss.cause in heavy.lost_ns
         },
         waiting_ns=waiting_ns(entries) if is_seen else None,
-        slowest_steps=slowest_steps(accounts) if step_id is None else [],
+        slowest_steps=slowest_steps(accounts, among=None if only is None else steps)
+        if step_id is None
+        else [],
     )
 
 

@@ -28,8 +28,6 @@ _SHOWN = 5
 _NAMED_SHARE = 0.1
 # These strike whatever code is running. If they explain this much, no code is named.
 _NOT_BY_CODE, _NOT_BY_CODE_SHARE = [*IN_THE_WAY, Cause.GC], 2 / 3
-# A request with this attribute was served by an engine's steps, so its thread says nothing of it.
-_SERVED_ELSEWHERE = "prefill_ns"
 
 
 @dataclass(frozen=True)
@@ -66,23 +64,24 @@ class SlowStep:
     held_up_steps: int
 
 
-def slowest_steps(accounts: Accounts) -> list[SlowStep]:
-    """The few steps that exceed the median of their like by the most time.
+def slowest_steps(
+    accounts: Accounts, count: int = _SHOWN, among: np.ndarray | None = None
+) -> list[SlowStep]:
+    """The steps that exceed the median of their like by the most time.
 
-    A step that held up some of them is listed too, however many victims it has.
+    A step that held up some of them is listed too, however many victims it has. With `among`, the
+    choice is from those rows, and one is listed even if none of them is slow.
     """
-    evidence, like = accounts.evidence, accounts.evidence.like
-    slow = np.flatnonzero(like.is_slow & np.isnan(evidence.numbers(_SERVED_ELSEWHERE)))
-    slow = slow[np.argsort((like.usual_ns - like.lengths)[slow], kind="stable")]
-    found = _explain_each(accounts, slow[:_SHOWN])
-    holders = [
-        place.step_id for step in found for place in step.code[:1] if place.step_id is not None
-    ]
-    unlisted = slow[_SHOWN:]
-    unlisted = unlisted[np.isin(integers(evidence.steps.table, "step_id")[unlisted], holders)]
-    for step in _explain_each(accounts, unlisted[: _SHOWN // 2]):
-        others = [place for place, own in enumerate(found) if own.step_id not in holders]
-        found = [own for place, own in enumerate(found) if place not in others[-1:]] + [step]
+    like, ids = accounts.evidence.like, integers(accounts.evidence.steps.table, "step_id")
+    rows = np.flatnonzero(like.is_slow) if among is None else among
+    rows = rows[np.argsort((like.usual_ns - like.lengths)[rows], kind="stable")]
+    slow = rows[like.is_slow[rows]] if like.is_slow[rows].any() else rows[:1]
+    found = _explain_each(accounts, slow[:count])
+    holders = [place.step_id for step in found for place in step.code[:1] if place.role != "step"]
+    unlisted = slow[count:][np.isin(ids[slow[count:]], [own for own in holders if own is not None])]
+    for step in _explain_each(accounts, unlisted[: count // 2]):
+        victims = [place for place, own in enumerate(found) if own.step_id not in holders]
+        found = [own for place, own in enumerate(found) if place not in victims[-1:]] + [step]
     return found
 
 
@@ -95,7 +94,8 @@ def compare_steps(accounts: Accounts, slow: np.ndarray, usual: np.ndarray) -> Sl
     middle = middle_steps(usual, steps.lengths)
     entries = accounts.of_steps(np.concatenate([slow, middle]), with_helpers=True)
     median_ns = round(np.median(steps.lengths[usual]))
-    return _explain(accounts, entries, slow, usual, middle, median_ns)
+    [attributes] = _attributes_of(accounts, slow[:1])
+    return _explain(accounts, entries, slow, usual, middle, median_ns, attributes)
 
 
 def _explain_each(accounts: Accounts, slow: np.ndarray) -> list[SlowStep]:
@@ -106,10 +106,17 @@ def _explain_each(accounts: Accounts, slow: np.ndarray) -> list[SlowStep]:
     ratios = like.lengths / np.maximum(like.usual_ns, 1)
     middles = [middle_steps(rows, ratios) for rows in peers]
     entries = entries_delaying(accounts, np.unique(np.concatenate([slow, *middles])))
+    each = zip(slow[:, None], peers, middles, _attributes_of(accounts, slow), strict=True)
     return [
-        _explain(accounts, entries, step, rows, middle, int(like.usual_ns[step[0]]))
-        for step, rows, middle in zip(slow[:, None], peers, middles, strict=True)
+        _explain(accounts, entries, step, rows, middle, int(like.usual_ns[step[0]]), attributes)
+        for step, rows, middle, attributes in each
     ]
+
+
+def _attributes_of(accounts: Accounts, rows: np.ndarray) -> list[dict[str, Value]]:
+    ids = integers(accounts.evidence.steps.table, "step_id")[rows].tolist()
+    found = step_attributes(accounts.evidence.bundle, ids)
+    return [found[step_id] for step_id in ids]
 
 
 def _explain(
@@ -119,6 +126,7 @@ def _explain(
     peers: np.ndarray,
     middle: np.ndarray,
     median_ns: int,
+    attributes: dict[str, Value],
 ) -> SlowStep:
     """Compare the mean of the `slow` steps with the mean of the `middle` ones among the `peers`."""
     evidence, step, count = accounts.evidence, int(slow[0]), len(slow)
@@ -136,6 +144,8 @@ def _explain(
     code = extra_code_of(evidence, slow, peers[~evidence.like.is_slow[peers]], median_ns)
     loop_wait_ns = evidence.loop_wait_ns[slow].mean() - evidence.loop_wait_ns[middle].mean()
     workers_ns = spent.workers_ns.sum() - usual.workers_ns.sum()
+    # A step that is listed though it was not slow has nothing to explain.
+    caused_ns = [time_ns * (excess_ns > 0) for time_ns in caused_ns]
     by_cause = with_sampled_causes(
         _by_cause(caused_ns, excess_ns), code, round(loop_wait_ns), max(round(workers_ns), 0)
     )
@@ -156,8 +166,6 @@ def _explain(
     held_loop_ns = code.on_loop_ns * (is_by_code and 2 * code.on_loop_ns >= excess_ns)
 
     [row] = steps.table.slice(step, 1).to_pylist()
-    ids = [] if row["step_id"] is None else [row["step_id"]]
-    attributes = step_attributes(evidence.bundle, ids).get(row["step_id"], {})
     is_named = evidence.step_names == evidence.step_names[step]
     return SlowStep(
         name=row["name"],
@@ -166,7 +174,7 @@ def _explain(
         start_ns=row["start_ns"],
         duration_ns=duration_ns,
         median_ns=int(median_ns),
-        cause=by_cause.most_common(1)[0][0],
+        cause=by_cause.most_common(1)[0][0] if excess_ns > 0 else UNEXPLAINED,
         extra_ns=dict((+by_cause).most_common()),
         extra_work_ns=work_ns * (HOST_COMPUTE in named),
         time_lost=[losses[key] for key in named if key in losses],

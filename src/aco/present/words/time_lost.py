@@ -8,7 +8,7 @@ from aco.analyze.time_lost.losses import Culprit, TimeLost
 from aco.analyze.time_lost.slowest import SlowStep
 from aco.present.words import code, units
 
-_PHRASES = {
+PHRASES = {
     "cpu_contention": "waiting for a CPU",
     "cpu_throttling": "throttled by the cgroup's CPU quota",
     "page_faults": "in page faults",
@@ -109,6 +109,8 @@ def _extra_time(step: SlowStep) -> str:
         if any(place.state == "awaiting" for place in step.code[:1]):
             text = "suspended, with the event loop free for other tasks"
         causes.append((slept_ns, f"{units.duration(slept_ns)} {text}"))
+    if not causes and step.duration_ns <= step.median_ns:
+        return "It was not slow."
     if not causes:
         return "Nothing that was measured explains it."
     texts = [text for _, text in sorted(causes, key=lambda cause: -cause[0])]
@@ -153,7 +155,7 @@ def _amount(loss: TimeLost, amount_ns: int) -> str:
 
 
 def _cause_and_culprits(loss: TimeLost) -> str:
-    text = _PHRASES.get(loss.cause, loss.cause)
+    text = PHRASES.get(loss.cause, loss.cause)
     named = [culprit for culprit in loss.culprits if culprit.ns >= _NAMED_SHARE * loss.ns]
     if named and loss.cause == "blocked":
         text = "waiting for the GIL, held by" if named[0].held_gil else "blocked until woken by"
