@@ -13,6 +13,7 @@ from aco._native import on_collection, wait_for_gpu_times
 from aco.collect import probes
 from aco.config.setting_values import values_or_defaults
 from aco.host.gpus import host_root_path, vendors, why_no_kernels
+from aco.store.kinds import policy_of
 from aco.store.session_layout import SPOOL
 
 TYPE_CHECKING = False
@@ -105,6 +106,18 @@ def _configure_system(attachment: Attachment, builder: RecorderBuilder) -> None:
         builder.sample_system(period_ns, sample_self=not attachment.is_command)
 
 
+def _configure_stacks(attachment: Attachment, builder: RecorderBuilder) -> None:
+    # The steps of `aco run` are single calls into a runtime, and its timings must not be disturbed.
+    if not attachment.is_command and not attachment.policy.benchmarked:
+        builder.sample_stacks(attachment.settings["stack_hz"])
+
+
+def _prepare_stacks(draft: Document) -> State:
+    if policy_of(draft["kind"]).benchmarked:
+        return "off", "aco run times a runtime, and no Python code"
+    return "on", None
+
+
 def _start_telemetry(attachment: Attachment) -> None:
     if attachment.owner or attachment.policy.always_on:
         period_ns = round(1e9 / attachment.settings["gpu_hz"])
@@ -183,6 +196,14 @@ COLLECTORS = [
         configure=_configure_gc,
         start=_start_gc,
         stop=_stop_gc,
+    ),
+    LiveCollector(
+        "stacks",
+        setting="stack_hz",
+        table="stack_samples",
+        fix="Use CPython 3.11 to 3.14, with the GIL, and mount /proc.",
+        prepare=_prepare_stacks,
+        configure=_configure_stacks,
     ),
     LiveCollector(
         "system",

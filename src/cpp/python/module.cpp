@@ -17,6 +17,8 @@
 #include "python/launch_scope.hpp"
 #include "python/signal_handlers.hpp"
 #include "python/slots.hpp"
+#include "python/stack_bindings.hpp"
+#include "python/stacks/hooks.hpp"
 #include "python/system_error.hpp"
 #include "python/tables.hpp"
 
@@ -65,6 +67,7 @@ class RecorderBuilder {
 
   void record_gc() { records_gc_ = true; }
   void time_gpu_steps() { times_gpu_steps_ = true; }
+  void sample_stacks(double hz) { stack_hz_ = hz; }
   void sample_system(int64_t period_ns, bool sample_self) {
     options_.sample_period_ns = period_ns;
     options_.sample_self = sample_self;
@@ -85,6 +88,7 @@ class RecorderBuilder {
     options_.forked = forked;
     if (!options_.sample_period_ns) probes_.reset();
     configure_gpu_time(slot_, times_gpu_steps_);
+    options_.on_start = stacks::prepare_sampler(slot_, next_generation(), stack_hz_);
     const std::shared_ptr<Recorder> recorder = Recorder::start(options_, std::move(probes_));
     attach(slot_, recorder, session_.ptr(), records_gc_);
     return {recorder};
@@ -96,6 +100,7 @@ class RecorderBuilder {
   RecorderOptions options_;
   std::unique_ptr<ThreadSource> probes_;
   bool records_gc_ = false, times_gpu_steps_ = false;
+  double stack_hz_ = 0;
 };
 
 void connect(const py::object& start, const py::object& decorate, const py::object& summarize,
@@ -153,6 +158,7 @@ void bind_recorder(py::module_& module) {
       .def("link_to_daemon", &RecorderBuilder::link_to_daemon)
       .def("record_gc", &RecorderBuilder::record_gc)
       .def("time_gpu_steps", &RecorderBuilder::time_gpu_steps)
+      .def("sample_stacks", &RecorderBuilder::sample_stacks)
       .def("sample_system", &RecorderBuilder::sample_system, "period_ns"_a, py::kw_only(),
            "sample_self"_a)
       .def("run_probes", &RecorderBuilder::run_probes, "role"_a, py::kw_only(), "every_event"_a,
@@ -279,4 +285,5 @@ PYBIND11_MODULE(_native, module) {
   bind_probes(module);
   bind_spool(module);
   bind_sampler(module);
+  bind_stacks(module);
 }

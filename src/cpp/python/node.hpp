@@ -37,6 +37,7 @@ struct Node {
   bool on_gpu;         // Of a step: whether `gpu` is in use.
   bool is_threadless;  // Of a step whose work is done elsewhere, such as in another process.
   uint8_t attribute_count;
+  uint32_t place;  // Of a step: on the stack sampler's board, or 0.
   Slot* slot;
   uint64_t generation;
   int64_t id, parent_id, step_id, start_ns;

@@ -6,6 +6,7 @@
 #include "python/generators.hpp"
 #include "python/gpu_steps.hpp"
 #include "python/slots.hpp"
+#include "python/stacks/hooks.hpp"
 
 namespace aco::python {
 
@@ -63,6 +64,8 @@ inline int64_t step_id_of(const Node* parent) noexcept { return parent ? parent-
     node->waited_ns = node->tokens = 0;
     node->latest_token_ns = now_ns;
     write(thread, slot, StepBeginRecord{now_ns, node->id, node->name});
+    node->place =
+        stacks::begin_step(thread, slot.index, slot.generation, node, node->id, node->name, now_ns);
   } else {
     ++slot.open_spans;
   }
@@ -75,18 +78,21 @@ inline int64_t step_id_of(const Node* parent) noexcept { return parent ? parent-
   node->open = false;
   Slot& slot = *node->slot;
   if (slot.generation != node->generation) {
+    if (node->is_step) stacks::forget_step(node->place);
     if (node->on_gpu) abandon_gpu_step(*node);
     return;
   }
   const int64_t now = globals.clock.now_ns();
   const NameId error_id = error ? slot.recorder->names().intern(error) : kNoName;
   if (node->is_step) {
+    stacks::end_step(node->place, now);
     write(thread, slot,
           StepRecord{node->start_ns - node->waited_ns, now, node->id,
                      node->items == kNull ? items : node->items, node->name, error_id});
     if (node->on_gpu) end_gpu_step(thread, *node, now);
   } else {
     --slot.open_spans;
+    if (node->step) ++node->step->moves;
     write(thread, slot,
           SpanRecord{node->start_ns, now, node->id, node->parent_id, node->step_id, node->name,
                      error_id});
@@ -136,6 +142,7 @@ inline void exit_scope(Node* node, int64_t items, const char* error) noexcept {
 // For a scope whose handle was dropped without an exit.
 inline void abandon_scope(Node* node) noexcept {
   if (node->generator) remove_generator_scope(node);
+  if (node->is_step) stacks::forget_step(node->place);
   if (node->on_gpu) abandon_gpu_step(*node);
   node->open = false;
   node->abandoned = true;

@@ -112,6 +112,8 @@ void count_missed_steps_in(const std::string& path) {
   globals.missed_steps = static_cast<Count*>(count);
 }
 
+uint64_t next_generation() { return latest_generation + 1; }
+
 void attach(SlotIndex index, std::shared_ptr<Recorder> recorder, PyObject* session, bool gc) {
   detach(index);
   Slot& slot = slots[index];

@@ -53,6 +53,8 @@ struct Globals {
 extern Globals globals;
 
 void init_slots();
+// The generation that the next attach() will give its slot.
+uint64_t next_generation();
 // Moves `missed_steps` into a file, which outlasts the family. Recorders that run keep the old one.
 void count_missed_steps_in(const std::string& path);
 void attach(SlotIndex index, std::shared_ptr<Recorder> recorder, PyObject* session, bool gc);

@@ -46,6 +46,11 @@ struct StepBoard {
 };
 inline StepBoard board;
 
+// Relaxed: it orders nothing.
+inline bool is_on_board(uint32_t place, int64_t id) noexcept {
+  return place < StepBoard::kPlaces && board.ids[place].load(std::memory_order_relaxed) == id;
+}
+
 // Fills in `inner`, `outer` and `loop_context`.
 void note_coroutines(PyThreadState* thread, OpenStep& step) noexcept;
 

@@ -1,0 +1,43 @@
+#pragma once
+
+// What the sampler has to know of the running interpreter. It is learnt with the GIL, and never
+// changes after that.
+
+#include <atomic>
+#include <string>
+
+#include "collectors/stacks/own_memory.hpp"
+#include "python/stacks/layout.h"
+
+namespace aco::stacks {
+
+inline AcoLayout layout;
+
+// Needs the GIL. Returns why stacks cannot be read in this interpreter, or null if they can.
+const char* learn_interpreter();
+
+// Changes whenever a code object at that address is freed, since another may then take its place.
+uint32_t times_freed(Address code) noexcept;
+
+// The `set` of weak references to asyncio's tasks, up to Python 3.13. 0 until a step has begun in a
+// coroutine.
+inline std::atomic<Address> task_set = 0;
+
+bool is_finalizing() noexcept;
+
+inline Address type_of(const OwnMemory& memory, Address object) noexcept {
+  return object ? memory.word_at(object + offsetof(PyObject, ob_type)) : 0;
+}
+
+// The value at an offset in bytes that were copied.
+template <typename Value>
+Value field_at(const void* bytes, size_t offset) noexcept {
+  Value value;
+  std::memcpy(&value, static_cast<const char*>(bytes) + offset, sizeof value);
+  return value;
+}
+
+// From 3.14, a frame's references carry a flag in their lowest bit.
+inline Address untagged(Address reference) noexcept { return reference & ~Address{1}; }
+
+}  // namespace aco::stacks

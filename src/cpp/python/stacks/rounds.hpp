@@ -1,0 +1,77 @@
+#pragma once
+
+// Samples steps, and the threads that bear on them, and writes the rows. All that is sampled at one
+// waking of the sampler is a round, and has the same time.
+
+#include "python/stacks/open_steps.hpp"
+#include "python/stacks/tasks.hpp"
+#include "python/stacks/threads.hpp"
+
+namespace aco::stacks {
+
+class Rounds {
+ public:
+  Rounds(OwnMemory& memory, OpenSteps& steps, SampleWriter& writer, uint64_t generation,
+         int64_t opened_ns);
+
+  // `is_thorough` has it look at all threads for those that work for steps, and not just at some.
+  void begin(int64_t now_ns, bool is_thorough);
+  // A routine sample of a step without rows reaches back to `since_ns`. False if the step ended
+  // meanwhile. `insists` gives a step from aco.begin its thread's stack even if it is one of many.
+  bool sample(Step& step, int64_t since_ns, bool insists = false);
+  // Samples the threads that the steps of this round may be waiting for.
+  void finish();
+  // While no step is open: the event loops that steps were on. They may be holding requests up.
+  void sample_loops(int64_t since_ns);
+  bool knows_loops() const noexcept { return !loops_.empty(); }
+  void sample_all_threads(int64_t since_ns);
+  // Has threads read anew, within the round.
+  void forget_readings() noexcept { threads_.forget_readings(); }
+
+  // Whether a step has been without progress for so long that all threads should be sampled.
+  bool take_wish_for_dump() noexcept { return std::exchange(wishes_dump_, false); }
+
+ private:
+  struct Reading {
+    Thread* thread;  // Null for a suspended step.
+    const Sight* sight;
+  };
+
+  bool works_for(const Thread& thread, const Sight& sight, const Step& step,
+                 const python::Node& node, bool insists);
+  std::vector<Reading> read(const Step& step, const python::Node& node, bool insists);
+  void judge_progress(Step& step, const python::Node& node, const std::vector<Reading>& readings);
+  // Empty if the thread's rows already cover this time.
+  std::optional<StackSampleRecord> make_row(const Reading& reading, NameId role, int64_t since_ns);
+  // If the thread is in a step, that step is sampled instead.
+  void sample_bystander(Address address, NameId role, int64_t since_ns);
+  void sample_loop(Address thread, int64_t since_ns);
+  void sample_busy_threads();
+
+  OwnMemory& memory_;
+  OpenSteps& steps_;
+  SampleWriter& writer_;
+  FrameReader frames_;
+  Threads threads_;
+  Tasks tasks_;
+  const int64_t opened_ns_;
+  const int32_t pid_;
+  const NameId states_[3], step_role_, loop_role_, gil_role_, other_role_;
+  // By thread: its context between callbacks.
+  std::map<Address, Address> loops_;
+  Address busy_cursor_ = 0;
+  bool wishes_dump_ = false;
+
+  // Of this round.
+  int64_t now_ns_ = 0;
+  Address gil_holder_ = 0;
+  std::multimap<int64_t, Thread*> helpers_;
+  std::vector<Thread*> in_generators_;
+  Sight suspended_;
+  // The start of the shortest row, and the loops on which steps were suspended.
+  int64_t since_ns_ = kNull;
+  std::map<Address, Address> wanted_loops_;
+  int64_t waiting_since_ns_ = kNull;  // The start of the oldest overdue step that waited.
+};
+
+}  // namespace aco::stacks

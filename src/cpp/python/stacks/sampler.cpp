@@ -1,0 +1,229 @@
+// The sampler's thread: when it wakes, and what it samples then. See docs/internals/stacks.md.
+
+#include <random>
+#include <system_error>
+
+#include "collectors/stacks/cpu_budget.hpp"
+#include "core/recorder/notes.hpp"
+#include "python/stacks/interpreter.hpp"
+#include "python/stacks/rounds.hpp"
+
+namespace aco::stacks {
+namespace {
+
+constexpr const char* kCollector = "stacks";
+// Of a core, up to the default rate. A higher rate gets more in proportion.
+constexpr double kShare = 0.003, kDefaultHz = 20;
+// Often enough to find a step in the middle of a fault of 50 ms.
+constexpr int64_t kLookEvery = 25 * kMillisecond;
+constexpr int64_t kShortestPeriod = 3 * kMillisecond, kLongestRest = 10 * kSecond;
+constexpr int64_t kParkAfter = 3 * kSecond;
+constexpr size_t kStepsInRound = 16, kStepsInDump = 1024;
+
+int64_t scaled(int64_t time_ns, double factor) noexcept {
+  return static_cast<int64_t>(static_cast<double>(time_ns) * factor);
+}
+
+int64_t own_cpu_ns() noexcept { return read_clock_ns(CLOCK_THREAD_CPUTIME_ID); }
+
+// Returns early if wake_samplers() has been called since `wakes` was read.
+void sleep_until(int64_t time_ns, uint32_t wakes) noexcept {
+  const int64_t left_ns = time_ns - boot_ns();
+  const timespec left = {left_ns / kSecond, left_ns % kSecond};
+  if (left_ns <= 0) return;
+  syscall(SYS_futex, &signals.wakes, FUTEX_WAIT_PRIVATE, wakes,
+          time_ns == INT64_MAX ? nullptr : &left);
+}
+
+class Sampler {
+ public:
+  Sampler(Recorder& recorder, uint64_t generation, double hz)
+      : recorder_(recorder),
+        period_ns_(scaled(kSecond, 1 / std::max(hz, 1e-6))),
+        share_(kShare * std::max(1.0, hz / kDefaultHz)),
+        memory_(recorder.options().ring_folder),
+        writer_(recorder.arena(), recorder.names()),
+        steps_(generation, writer_),
+        rounds_(memory_, steps_, writer_, generation,
+                std::max(recorder.arena()->origin().start_ns, recorder.options().open_ns)),
+        budget_(boot_ns()),
+        random_(static_cast<uint32_t>(boot_ns())) {}
+
+  void run() {
+    if (!memory_.open() && errno != EMFILE && errno != ENFILE) {
+      note_state(recorder_.names(), writer_.rings(), kCollector, "off",
+                 "this process can neither open /proc/self/mem nor write to a tmpfs. Mount /proc, "
+                 "or set ACO_RING_DIR to a tmpfs that it may write to.");
+      return;
+    }
+    restart_routine(active_ns_ = boot_ns());
+    for (uint32_t wakes; wakes = signals.wakes, !recorder_.stopping() && !is_finalizing();) {
+      const int64_t next_ns = wake();
+      if (next_ns - active_ns_ < kParkAfter || steps_.is_active() || dump_is_asked_) {
+        sleep_until(next_ns, wakes);
+      } else {
+        park(wakes);
+      }
+    }
+    steps_.write_held_rows();
+    writer_.report_losses();
+  }
+
+ private:
+  // At a random phase, so that the first step after a pause is as likely to be sampled as any.
+  void restart_routine(int64_t now_ns) {
+    routine_at_ns_ = now_ns + scaled(period_ns_, uniform(0, 1));
+    routine_was_ns_ = routine_at_ns_ - period_ns_;
+  }
+
+  double uniform(double from, double to) {
+    return std::uniform_real_distribution(from, to)(random_);
+  }
+
+  // Sleeps until a step begins.
+  void park(uint32_t wakes) {
+    signals.parked = true;
+    // A step that began just now may have missed the flag, since the hot path has no fence.
+    sleep_until(boot_ns() + kLookEvery, wakes);
+    steps_.look(boot_ns());
+    writer_.report_losses();
+    memory_.close();
+    if (!steps_.is_active()) sleep_until(INT64_MAX, wakes);
+    restart_routine(active_ns_ = boot_ns());
+  }
+
+  // Returns when to wake next.
+  int64_t wake() {
+    const int64_t now = boot_ns();
+    budget_.update(now, own_cpu_ns() - dumps_cpu_ns_,
+                   std::clamp(recorder_.terms().budget.load(), kShare / 10, share_));
+    steps_.look(now);
+    if (steps_.is_active()) active_ns_ = now;
+    if (const uint32_t count = board.left_out.exchange(0)) writer_.lose("too_many_steps", count);
+    const uint32_t dumps = signals.dumps;
+    dump_is_asked_ |= std::exchange(dumps_seen_, dumps) != dumps;
+    dump_is_wished_ |= rounds_.take_wish_for_dump();
+
+    const bool is_routine = now >= routine_at_ns_;
+    // A dump that the sampler itself wishes for may take a thousandth of the time.
+    const bool dumps_now =
+        (dump_is_asked_ && now >= dumped_ns_ + 10 * dump_cost_ns_) ||
+        (dump_is_wished_ && now >= dumped_ns_ + std::max(kSecond, 1000 * dump_cost_ns_));
+    if (dumps_now || is_routine || !steps_.overdue().empty()) {
+      if (!memory_.open()) {
+        writer_.lose("no_descriptor");
+      } else if (dumps_now) {
+        dump(now);
+      } else {
+        take_round(now, is_routine);
+      }
+    }
+    if (is_routine) {
+      // The jitter keeps it out of step with a periodic program.
+      routine_was_ns_ = now;
+      routine_at_ns_ = now + scaled(period_ns_, uniform(0.8, 1.2) * budget_.routine_stretch());
+    }
+    writer_.tend(now);
+    // Looks are spread evenly until the next routine sample.
+    const int64_t until_routine = routine_at_ns_ - now;
+    const int64_t look_ns = now + until_routine / (1 + until_routine / (kLookEvery * 6 / 5));
+    return std::max(std::min(look_ns, steps_.next_due_ns()),
+                    now + std::max(budget_.debt_ns(), std::min(period_ns_, kMillisecond) / 2));
+  }
+
+  void take_round(int64_t now, bool is_routine) {
+    constexpr int64_t kThoroughEvery = 200 * kMillisecond;
+    const bool is_thorough = !steps_.overdue().empty() && budget_.overdue_stretch() == 1 &&
+                             now >= thorough_ns_ + kThoroughEvery;
+    if (is_thorough) thorough_ns_ = now;
+    // After the whole process has been stopped, one sample must not stand for all that time.
+    const int64_t interval_ns = std::min(now - routine_was_ns_, 20 * period_ns_);
+    if (steps_.count() == 0 && !rounds_.knows_loops()) return;
+    rounds_.begin(now, is_thorough);
+    for (const uint32_t place : steps_.overdue()) sample(place, now, now - interval_ns, 1);
+    if (is_routine) {
+      // Of a crowd, only some are sampled, and each stands for more time.
+      const std::vector<uint32_t>& places = steps_.awake();
+      const size_t stride = (places.size() + kStepsInRound - 1) / kStepsInRound;
+      for (size_t index = stride ? ++turn_ % stride : 0; index < places.size(); index += stride) {
+        sample(places[index], now, now - static_cast<int64_t>(stride) * interval_ns, 3);
+      }
+      if (steps_.count() == 0) rounds_.sample_loops(now - interval_ns);
+    }
+    rounds_.finish();
+  }
+
+  // A step may be shorter than a sample. Another try takes the step that has its place by then.
+  void sample(uint32_t place, int64_t now, int64_t since_ns, int tries) {
+    for (Step* step; tries-- > 0 && (step = steps_.at(place));) {
+      if (rounds_.sample(*step, since_ns)) return schedule(*step, now);
+      rounds_.forget_readings();
+    }
+  }
+
+  void schedule(const Step& step, int64_t now) {
+    int64_t due_ns = step.overdue_at_ns;
+    if (now >= due_ns) {
+      // The error is then the same share of any delay.
+      const int64_t period = std::max(kShortestPeriod, (now - due_ns) / 12);
+      due_ns = period < period_ns_ ? now + scaled(period, budget_.overdue_stretch()) : INT64_MAX;
+    }
+    // What stays the same is sampled less and less often, and so is a step that is stuck.
+    const int64_t stalled_ns = now - step.progressed_ns;
+    const bool is_stuck = step.usual && stalled_ns > kLongestRest + 100 * step.usual->median_ns;
+    const int64_t still_ns = is_stuck ? stalled_ns : now - step.changed_ns;
+    const int64_t rest_ns = still_ns / (steps_.count() > 4 * kStepsInRound ? 4 : 32);
+    steps_.schedule(step, due_ns, rest_ns > period_ns_ ? now + std::min(rest_ns, kLongestRest) : 0);
+  }
+
+  void dump(int64_t now) {
+    const int64_t began_ns = own_cpu_ns();
+    const int64_t since_ns = now - std::min(period_ns_, kSecond);
+    rounds_.begin(now, true);
+    for (const uint32_t place : steps_.oldest(dump_is_asked_ ? kStepsInDump : kStepsInRound)) {
+      if (Step* step = steps_.at(place)) rounds_.sample(*step, since_ns, true);
+    }
+    rounds_.finish();
+    rounds_.sample_all_threads(since_ns);
+    steps_.write_held_rows();
+    dump_is_asked_ = dump_is_wished_ = false;
+    dumped_ns_ = active_ns_ = now;
+    dump_cost_ns_ = own_cpu_ns() - began_ns;
+    dumps_cpu_ns_ += dump_cost_ns_;
+  }
+
+  Recorder& recorder_;
+  const int64_t period_ns_;
+  const double share_;
+  OwnMemory memory_;
+  SampleWriter writer_;
+  OpenSteps steps_;
+  Rounds rounds_;
+  CpuBudget budget_;
+  std::minstd_rand random_;
+  size_t turn_ = 0;
+  int64_t active_ns_ = 0, routine_at_ns_ = 0, routine_was_ns_ = 0, thorough_ns_ = 0;
+  // A dump samples every thread. It is asked for from outside, or wished for because of a step.
+  uint32_t dumps_seen_ = signals.dumps;
+  bool dump_is_asked_ = false, dump_is_wished_ = false;
+  int64_t dumped_ns_ = 0, dump_cost_ns_ = 0, dumps_cpu_ns_ = 0;
+};
+
+}  // namespace
+
+std::function<void(Recorder&)> prepare_sampler(size_t slot_index, uint64_t generation, double hz) {
+  const char* obstacle = hz > 0 ? learn_interpreter() : nullptr;
+  board.is_on[slot_index] = hz > 0 && !obstacle;
+  if (!(hz > 0)) return {};
+  return [=](Recorder& recorder) {
+    if (obstacle) {
+      RingWriter rings(recorder.arena());
+      return note_state(recorder.names(), rings, kCollector, "off", obstacle);
+    }
+    recorder.add_collector("aco-stacks", kCollector, [=, &recorder] {
+      std::make_unique<Sampler>(recorder, generation, hz)->run();
+    });
+  };
+}
+
+}  // namespace aco::stacks

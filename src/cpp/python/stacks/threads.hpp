@@ -1,0 +1,83 @@
+#pragma once
+
+// The interpreter's threads, and what each is doing.
+
+#include <map>
+
+#include "collectors/stacks/sample_writer.hpp"
+#include "python/stacks/contexts.hpp"
+
+namespace aco::stacks {
+
+enum class State { Running, Waiting, Awaiting };
+
+// One reading of a thread, or of a suspended task.
+struct Sight {
+  // Fills in all that follows from the frames.
+  void describe(const Frames& frames, SampleWriter& writer, int64_t now_ns);
+  // For the thread of an event loop. `loop_context` is its context between callbacks.
+  bool is_in_callback(Address loop_context) const noexcept;
+
+  int64_t stack_id = kNull;
+  State state = State::Waiting;
+  int32_t tid = kNull32, wants_gil = kNull32;
+  Scope scope;
+  Address context = 0;
+  bool has_entered_context = false;
+  std::vector<Address> generators;
+  // For telling a stream from a hang.
+  uint64_t fingerprint = 0;
+  bool is_in_stream = false;
+  int64_t cpu_ns = kNull;
+};
+
+struct Thread {
+  Address address = 0;
+  uint64_t id = 0;
+  // As of the latest scan: the step whose context it has, and whether it runs a generator.
+  uint64_t context_version = UINT64_MAX;
+  int64_t step_id = kNull;
+  bool runs_generator = false;
+  // Its latest reading, which holds for as long as it uses no CPU.
+  Sight sight;
+  int64_t seen_ns = 0;
+  uint64_t checked_round = 0;
+  int64_t ran_ns = 0;      // When it was last found to have used the CPU.
+  int64_t covered_ns = 0;  // The end of its latest row.
+};
+
+class Threads {
+ public:
+  Threads(OwnMemory& memory, FrameReader& frames, SampleWriter& writer, uint64_t generation)
+      : memory_(memory), frames_(frames), writer_(writer), generation_(generation) {}
+
+  // Finds new threads, and notes for which steps the next `most` threads work. References to
+  // threads are valid until the next scan.
+  void scan(size_t most);
+  // The one with that PyThreadState.
+  Thread& at(Address address);
+  std::map<Address, Thread>& all() noexcept { return threads_; }
+
+  // Null if the thread has no Python frames, or the reading was torn, which is counted. It gives
+  // the same reading until the next scan.
+  const Sight* look_at(Thread& thread, int64_t now_ns);
+  void forget_readings() noexcept { ++round_; }
+  // The PyThreadState that holds the GIL, or 0.
+  Address gil_holder() const noexcept;
+
+ private:
+  // Returns the next thread in the interpreter's list, or nothing if this one has ended.
+  std::optional<Address> update(Thread& thread);
+  bool read(Thread& thread, int64_t now_ns);
+
+  OwnMemory& memory_;
+  FrameReader& frames_;
+  SampleWriter& writer_;
+  const uint64_t generation_;
+  std::map<Address, Thread> threads_;
+  uint64_t newest_id_ = 0, round_ = 0;
+  size_t count_when_listed_ = 0;
+  Address cursor_ = 0;
+};
+
+}  // namespace aco::stacks

@@ -1,0 +1,220 @@
+"""What the sampler says of threads and tasks. Python's own frames give the expected values."""
+
+import asyncio
+import contextvars
+import itertools
+import re
+import sys
+import threading
+import time
+import traceback
+
+import pytest
+from support.programs import wait_for
+from support.stacks import samples
+
+import aco
+
+
+@pytest.fixture
+def session():
+    with aco.record(stack_hz=200, sample_hz=0) as recording:
+        yield lambda: recording.session
+
+
+def first(session, function, **wanted):
+    """Waits for a sample that has this function, and returns it."""
+    return wait_for(
+        lambda: [row for row in samples(session(), **wanted) if function in row["functions"]],
+        pause=0.05,
+    )[0]
+
+
+@pytest.fixture
+def background():
+    """Runs functions on threads. Each is given an event that is set when the test ends."""
+    done, threads = threading.Event(), []
+
+    def start(function):
+        threads.append(threading.Thread(target=function, args=(done,)))
+        threads[-1].start()
+        return threads[-1]
+
+    yield start
+    done.set()
+    for thread in threads:
+        thread.join()
+
+
+class Größe:
+    def wait_here(self, done):
+        with aco.trace("request"), aco.span("inner"):
+            done.wait()
+
+
+def test_a_waiting_thread_has_the_stack_that_python_gives(session, background):
+    thread = background(Größe().wait_here)
+    row = first(session, "Condition.wait", step="request", state="waiting", wants_gil=False)
+    expected = [
+        (frame.f_code.co_qualname, frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_stack(sys._current_frames()[thread.ident])
+    ]
+    assert row["frames"] == expected
+    assert "Größe.wait_here" in row["functions"]
+    assert (row["role"], row["tid"], row["holds_gil"]) == ("step", thread.native_id, False)
+    assert row["span_id"] == row["step_id"] + 1
+
+
+def test_the_holder_of_the_gil_is_sampled_though_it_is_in_no_step(session, background):
+    def hog(done):
+        while not done.is_set():
+            re.fullmatch("(a+)+b", "a" * 18)
+
+    def serve(done):
+        while not done.is_set():
+            with aco.trace("request"):
+                time.sleep(0.001)
+
+    holder = background(hog)
+    background(serve)
+    row = first(session, "fullmatch", role="gil", state="running")
+    assert (row["tid"], row["step_id"], row["holds_gil"]) == (holder.native_id, None, True)
+    first(session, serve.__qualname__, step="request", wants_gil=True)
+
+
+def test_a_thread_with_a_copy_of_the_context_works_for_the_step(session, background):
+    def endpoint(done):
+        done.wait()
+
+    async def handle(done):
+        with aco.trace("request"):
+            await asyncio.to_thread(endpoint, done)
+
+    loop = background(lambda done: asyncio.run(handle(done)))
+    row = first(session, endpoint.__qualname__, step="request")
+    assert row["role"] == "step"
+    assert row["tid"] != loop.native_id
+
+
+def run_on_uvloop(coroutine):
+    import uvloop
+
+    uvloop.run(coroutine)
+
+
+async def query(done):
+    while not done.is_set():
+        await asyncio.sleep(0.02)
+
+
+async def rows_of(done):
+    yield await query(done)
+
+
+@pytest.mark.parametrize("run", [asyncio.run, run_on_uvloop])
+def test_a_suspended_step_tells_what_it_awaits_and_what_held_its_loop(session, background, run):
+    blocks = threading.Event()
+
+    async def handle(done):
+        with aco.trace("request"), aco.span("database"):
+            async for _ in rows_of(done):
+                pass
+
+    async def blocker(done):
+        while not blocks.is_set() and not done.is_set():
+            await asyncio.sleep(0.1)
+        done.wait()
+
+    async def main(done):
+        await asyncio.gather(handle(done), blocker(done))
+
+    loop = background(lambda done: run(main(done)))
+    row = first(session, "sleep", state="awaiting")
+    assert row["functions"] == ["sleep", "query", "rows_of", handle.__qualname__]
+    assert (row["step"], row["tid"]) == ("request", loop.native_id)
+    assert row["span_id"] == row["step_id"] + 1
+    assert not [row for row in samples(session(), role="loop") if "select" in row["functions"][0]]
+    blocks.set()
+    assert first(session, "Event.wait", role="loop")["functions"][2] == blocker.__qualname__
+
+
+def test_a_step_that_waits_for_its_own_task_tells_what_that_awaits(session, background):
+    async def handle(done):
+        with aco.trace("request"):
+            async with asyncio.TaskGroup() as group:
+                group.create_task(query(done))
+
+    background(lambda done: asyncio.run(handle(done)))
+    row = first(session, "query", state="awaiting", step="request")
+    assert row["functions"][:2] == ["sleep", "query"]
+    assert row["functions"][-1] == handle.__qualname__
+
+
+def test_a_generators_step_follows_it_to_any_thread_and_not_to_its_consumer(session, background):
+    resumed = threading.Event()
+
+    def stream():
+        with aco.trace("stream"):
+            done = yield
+            done.wait()
+            yield
+
+    def consumer(done):
+        next(generator)
+        wait_for(lambda: resumed.is_set() or done.is_set())
+
+    generator = stream()
+    background(consumer)
+    assert first(session, stream.__qualname__, state="awaiting")["frames"] == [
+        (stream.__qualname__, __file__, generator.gi_frame.f_lineno)
+    ]
+    other = background(lambda done: contextvars.Context().run(generator.send, done))
+    assert first(session, "Event.wait", step="stream")["tid"] == other.native_id
+    assert not [row for row in samples(session(), role="step") if "wait_for" in row["functions"]]
+    resumed.set()
+
+
+def test_a_step_from_begin_has_the_stack_of_its_thread(session, background):
+    def work(done):
+        step = aco.begin("job")
+        done.wait()
+        step.end()
+
+    background(work)
+    first(session, work.__qualname__, step="job")
+
+
+def test_the_rows_of_an_overdue_step_tile_it_at_the_default_rate():
+    def fault():
+        time.sleep(0.2)
+
+    with aco.record(sample_hz=0) as recording:
+        for index in range(40):
+            with aco.trace("request"):
+                time.sleep(0.002) if index != 30 else fault()
+    step = recording.session.table("steps").sort_by("start_ns").to_pylist()[30]
+    rows = samples(recording.session, step_id=step["step_id"])
+    # The routine rate alone would give four.
+    assert len(rows) > 8
+    assert rows[0]["start_ns"] == step["start_ns"]
+    assert all(one["end_ns"] == other["start_ns"] for one, other in itertools.pairwise(rows))
+    in_fault = sum(row["ns"] for row in rows if row["functions"][0] == fault.__qualname__)
+    assert in_fault == pytest.approx(step["end_ns"] - step["start_ns"], rel=0.2)
+
+
+def test_code_at_the_address_of_freed_code_has_its_own_name(session):
+    for index in range(100, 130):
+        scope = {"time": time}
+        exec(compile(f"def f{index}(): time.sleep(0.015)", f"file{index}", "exec"), scope)
+        with aco.trace(str(index)):
+            scope.pop(f"f{index}")()
+    found = [row for row in samples(session(), role="step") if row["frames"][0][1] != __file__]
+    assert len({row["step"] for row in found}) > 10
+    assert all(row["frames"][0] == (f"f{row['step']}", f"file{row['step']}", 1) for row in found)
+
+
+def test_a_rate_of_zero_takes_no_sample():
+    with aco.record(stack_hz=0) as recording, aco.trace("request"):
+        time.sleep(0.1)
+    assert samples(recording.session) == []
+    assert recording.session.summary().completeness.collectors["stacks"].state == "off"
