@@ -6,11 +6,13 @@ import os
 import subprocess
 import sys
 import tempfile
+from uuid import uuid4
 
 import aco
 from benchmarks.harness import ROOT, best_of_interleaved, load_noop, note, target
 
 COUNT = 20_000
+WITH_ATTRIBUTES = 'aco.trace("x", request_id=rid, prompt_tokens=_, tier="free")'
 
 
 def loop_over(expression, **names):
@@ -34,6 +36,12 @@ def inside_a_step(loop):
             loop(count)
 
     return run
+
+
+def tokens(count):
+    with aco.trace() as step:
+        for _ in range(count):
+            step.token()
 
 
 def with_torch_profiler(loop):
@@ -80,6 +88,9 @@ def measure_recording(folder):
                 "span": (COUNT, inside_a_step(span)),
                 "span in a task": (COUNT, lambda count: runner.run(in_a_task(count))),
                 "trace": (COUNT, loop_over("aco.trace()", aco=aco)),
+                "named": (COUNT, loop_over('aco.trace("x")', aco=aco)),
+                "attributes": (COUNT // 4, loop_over(WITH_ATTRIBUTES, aco=aco, rid=str(uuid4()))),
+                "token": (COUNT, tokens),
                 "otel": (200, loop_over('tracer.start_as_current_span("x")', tracer=tracer)),
                 "torch": (1, lambda _: torch_times.append(time_torch())),
             }
@@ -87,6 +98,7 @@ def measure_recording(folder):
     # A span that was dropped would have been cheaper than one that was recorded.
     summary = recording.session.summary()
     assert (summary.spans.count, summary.completeness.dropped) == (2 * 60 * COUNT, 0)
+    assert "attributes" not in summary.completeness.dropped_by_table
     return best | {"torch": min(torch_times)}
 
 
@@ -106,12 +118,22 @@ def run():
         ("aco.span, recording", "span"),
         ("aco.span, recording, in an asyncio task", "span in a task"),
         ("aco.trace, recording", "trace"),
+        ("aco.trace with a name", "named"),
+        ("aco.trace with a name and three attributes", "attributes"),
+        ("token()", "token"),
         ("torch _RecordFunctionFast, profiling", "torch"),
         ("OpenTelemetry span", "otel"),
     ):
         note(label, f"{best[name]:,.0f} ns")
     target("span / no-op", best["span"] / best["no-op"], "x", at_most=2)
     target("span in a task / no-op", best["span in a task"] / best["no-op"], "x", at_most=4)
+    target(
+        "trace with three attributes / without",
+        best["attributes"] / best["named"],
+        "x",
+        at_most=2.5,
+    )
+    target("token / span", best["token"] / best["span"], "x", at_most=1)
     target("_RecordFunctionFast / span", best["torch"] / best["span"], "x", at_least=5)
     target("OpenTelemetry / span", best["otel"] / best["span"], "x", at_least=150, digits=0)
     target("_RecordFunctionFast / trace", best["torch"] / best["trace"], "x", at_least=2)

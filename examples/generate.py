@@ -17,16 +17,17 @@ REPLIES, TOKENS = 5, 12
 
 
 def generate(model, tokenizer):
-    # A step is host time. `item()` waits for a GPU, so each of these includes its kernels.
-    with aco.trace("first token"):
+    with aco.trace("reply") as step:
         with aco.span("tokenize"):
-            prompt = tokenizer(PROMPT, return_tensors="pt").input_ids.to(model.device)
-        output = model(prompt, logits_to_keep=1)
-        tokens = [output.logits[0, -1].argmax().item()]
-    while len(tokens) < TOKENS:
-        with aco.trace("next token"):
-            output = model(torch.tensor([tokens[-1:]], device=model.device), cache=output.cache)
+            inputs = tokenizer(PROMPT, return_tensors="pt").input_ids.to(model.device)
+        step.set(prompt_tokens=inputs.shape[1])
+        tokens, cache = [], None
+        while len(tokens) < TOKENS:
+            output = model(inputs, cache=cache, logits_to_keep=1)
+            # `item()` waits for a GPU, so the token's time includes its kernels.
             tokens.append(output.logits[0, -1].argmax().item())
+            step.token()
+            inputs, cache = torch.tensor([tokens[-1:]], device=model.device), output.cache
     return tokenizer.decode(tokens)
 
 
@@ -41,9 +42,13 @@ print(f"reply, on {device}: {replies[0]!r}")
 
 summary = recording.session.summary()
 # The first reply is cold, so it sets P99 and leaves the median alone.
-for title, step in (("time to first token", "first token"), ("time between tokens", "next token")):
-    latency = summary.steps.by_name[step]
+serving = summary.serving
+for title, latency in (
+    ("time to first token", serving.ttft),
+    ("time between tokens", serving.inter_token),
+):
     print(f"{title}: median {latency.median_ns / 1e6:.2f} ms, P99 {latency.p99_ns / 1e6:.2f} ms")
+print(f"tokens a second: {serving.output_tokens_per_s:.1f}")
 
 costs = summary.attribution
 print(f"costliest layers, by their own time ({costs.basis}):")

@@ -4,6 +4,7 @@ import os
 import re
 import statistics
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,17 @@ def test_the_spike_in_p99_is_put_down_to_garbage_collection():
     for text in (printed, report.read_text()):
         assert re.search("mbed took [^<]* in garbage collection", text)
     assert "gc.freeze()" in printed
+
+
+@pytest.mark.full
+def test_the_chat_service_s_slow_request_is_put_down_to_its_regular_expression():
+    example("chat_traffic")
+    summary = aco.open("latest", {"request_id": "7f3"}).summary().to_dict()
+    [slow] = summary["forensics"]["slowest_steps"]
+    assert (slow["code"][0]["function"], slow["attributes"]["characters"]) == ("redact", 12_000)
+    # The next request came while that one held the loop.
+    summary = aco.open("latest", {"request_id": "7f4"}).summary().to_dict()
+    assert summary["forensics"]["slowest_steps"][0]["cause"] == "event_loop"
 
 
 @pytest.fixture
@@ -93,10 +105,14 @@ def test_on_qwen_the_mi300x_gains_on_elementwise_kernels_and_loses_on_products()
 def test_generation_gives_both_latencies_and_the_costliest_layer():
     printed = example("generate")
     [path] = sessions()
-    steps = rows(aco.open(path), "steps")
-    assert [step["name"] for step in steps] == 5 * (["first token"] + 11 * ["next token"])
-    for title, name in (("to first token", "first token"), ("between tokens", "next token")):
-        times = [step["end_ns"] - step["start_ns"] for step in steps if step["name"] == name]
+    steps, tokens = (rows(aco.open(path), table) for table in ("steps", "tokens"))
+    assert ([step["name"] for step in steps], len(tokens)) == (["reply"] * 5, 5 * 12)
+    firsts, gaps = [], []
+    for step in steps:
+        moments = [token["start_ns"] for token in tokens if token["step_id"] == step["step_id"]]
+        firsts.append(moments[0] - step["start_ns"])
+        gaps += [later - earlier for earlier, later in pairwise(moments)]
+    for title, times in (("to first token", firsts), ("between tokens", gaps)):
         assert f"time {title}: median {statistics.median(times) / 1e6:.2f} ms" in printed
     layers = re.findall(r"%  (\S+)", printed)
     # It holds 39 million weights, and no other layer that a token passes has over 2.4 million.
