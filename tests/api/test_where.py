@@ -28,9 +28,8 @@ def session():
     return recording.path
 
 
-@pytest.mark.parametrize(
-    ("where", "count"),
-    [
+def test_only_the_steps_that_meet_every_condition_are_there(session):
+    for where, count in (
         ({"tier": "paid"}, 10),
         ({"tier": "paid", "odd": True}, 5),
         ({"odd": "false"}, 15),
@@ -39,11 +38,9 @@ def session():
         ({"request_id": 7}, 1),
         ({"cache": "miss"}, 4),
         ({"name": "request"}, 30),
-    ],
-)
-def test_only_the_steps_that_meet_every_condition_are_there(session, where, count):
-    narrowed = aco.open(session, where)
-    assert [narrowed.table(name).num_rows for name in ("steps", "spans")] == [count] * 2
+    ):
+        narrowed = aco.open(session, where)
+        assert [narrowed.table(name).num_rows for name in ("steps", "spans")] == [count] * 2, where
 
 
 def test_show_gives_one_request_against_the_usual_one(session):
