@@ -31,6 +31,7 @@ class Client:
         self.address = f"http://127.0.0.1:{port}"
         self.random = random.Random(seed)
         self.pool = ThreadPoolExecutor(32)
+        self.answers = []
 
     def open(self, path, body=None):
         data = None if body is None else json.dumps(body).encode()
@@ -60,6 +61,7 @@ class Client:
                     answer.pieces.append(time.monotonic())
                     answer.id = json.loads(line[6:])["id"]
                     on_token(len(answer.pieces))
+        self.answers.append(answer)
         return answer
 
     def metrics(self):

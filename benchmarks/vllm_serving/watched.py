@@ -1,0 +1,72 @@
+"""Beside the daemon: incidents in healthy mixed traffic, and the change in throughput."""
+
+import shutil
+import time
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+from support.running_daemon import running_daemon
+
+from benchmarks.harness import median_with_bounds, note, target
+from benchmarks.vllm_serving.server import serving
+
+# The share of the time that the engine would be busy if no two requests shared a step.
+LOAD = 0.9
+ROUNDS = 30
+
+
+@contextmanager
+def beside_the_daemon(options):
+    with running_daemon(probes="auto") as daemon:
+        variables = {key: daemon.variables[key] for key in ("ACO_SOCKET", "ACO_RING_DIR")}
+        log = options.folder / "watched.log"
+        with serving(options.environment, log, ACO_VLLM="1", **variables) as server:
+            yield daemon, server
+        daemon.stop()
+        shutil.copytree(daemon.lake, options.folder / "lake", dirs_exist_ok=True)
+
+
+def mixed_sizes(random):
+    """Prompts of 4 to 400 tokens and answers of 2 to 100, most of them short."""
+    prompt, output = random.lognormvariate(3.7, 1.1), random.lognormvariate(2.9, 0.8)
+    return round(min(max(prompt, 4), 400)), round(min(max(output, 2), 100))
+
+
+def healthy(options, daemon, server):
+    client = server.ready()
+    alone = [client.send(*mixed_sizes(client.random)).result().duration for _ in range(10)]
+    futures, end = [], time.monotonic() + 60 * options.minutes
+    while time.monotonic() < end:
+        futures.append(client.send(*mixed_sizes(client.random)))
+        time.sleep(client.random.expovariate(LOAD / np.mean(alone)))
+    for future in futures:
+        future.result()
+    # An incident is announced once it has been analysed.
+    time.sleep(20)
+    service, incidents = daemon.service("vllm"), daemon.status().incidents
+    counted = next(step.count for step in service.steps if step.name == "vllm.request")
+    note("requests: sent, and counted by the daemon", f"{len(client.answers)}, {counted}")
+    note("processes of the service", len(service.pids))
+    for incident in incidents:
+        print(f"    {incident.trigger}: {incident.message}")
+    target(f"incidents in {options.minutes:g} minutes", len(incidents), at_most=0, digits=0)
+
+
+def throughput(options, watched):
+    """Three servers take turns at the same batch. Two of them have aco installed, and off."""
+    with ExitStack() as stack:
+        logs = [options.folder / f"{name}.log" for name in ("plain", "control")]
+        plain = [stack.enter_context(serving(options.environment, log)) for log in logs]
+        clients = [server.ready() for server in (*plain, watched)]
+        rates = np.zeros((ROUNDS + 1, 3))
+        for turn, row in enumerate(rates):
+            for index in np.roll(range(3), turn):
+                # A server's workers spin for a while after its last request.
+                time.sleep(1.2)
+                [answer, *_] = clients[index].together(*[(8, 12)] * 4)
+                row[index] = 4 / np.median(np.diff(answer.pieces))
+    base, control, with_aco = rates[1:].T
+    note("tokens a second without aco", f"{np.median(base):.1f}")
+    for label, own in (("with aco", with_aco), ("A/A control", control)):
+        change = "{:+.1f}% ({:+.1f} to {:+.1f})".format(*median_with_bounds(own / base))
+        note(f"change in throughput, {label} (95% interval)", change)
