@@ -23,7 +23,9 @@ def ordinary(client):
 def _under_way(client, sizes, tokens):
     """Start requests, and return their futures once each has given that many tokens."""
     begun = threading.Semaphore(0)
-    futures = [client.send(*size, lambda count: count == tokens and begun.release()) for size in sizes]
+    futures = [
+        client.send(*size, lambda count: count == tokens and begun.release()) for size in sizes
+    ]
     for _ in futures:
         assert begun.acquire(timeout=300)
     return futures

@@ -37,7 +37,10 @@ def run(options):
     [session] = (folder / "offline").glob("*/*")
     show = [programs / "aco", "show", "--json", session]
     found = json.loads(subprocess.check_output(show))["serving"]
-    note("requests with a queue time; preemptions", f"{found['queue']['count']}; {found['preemptions']}")
+    note(
+        "requests with a queue time; preemptions",
+        f"{found['queue']['count']}; {found['preemptions']}",
+    )
     note("engine steps", sum(phase["steps"] for phase in found["phases"].values()))
     wrong = abs(found["requests"] - PROMPTS) + abs(found["output_tokens"] - PROMPTS * TOKENS)
     target("requests and tokens: difference from those asked for", wrong, at_most=0, digits=0)

@@ -1,1 +1,69 @@
-"""x"""
+"""aco's own time in vLLM's threads, from replaying a real decode step with and without it."""
+
+import copy
+import os
+
+from support.replayed_vllm import Vllm, recorded_calls
+
+from aco.integrations.vllm import register
+from benchmarks.harness import best_of_interleaved, note, target
+
+BATCH = 64
+STEP = ("schedule", "execute_model", "sample_tokens", "update_from_output", "process_outputs")
+
+
+def decode_step(vllm, batch):
+    """A function that replays one engine step, widened to `batch` requests, a number of times."""
+    add, *calls = recorded_calls()
+    first, second = calls[: len(STEP)], calls[len(STEP) : 2 * len(STEP)]
+    assert tuple(call.call for call in second) == STEP
+    keys = [f"request-{batch}-{number}" for number in range(batch)]
+    for key in keys:
+        own = copy.deepcopy(add)
+        own.args[0].request_id, own.state = key, dict.fromkeys(keys, 12)
+        vllm.replay([own])
+    for call in (first[-1], second[-1]):
+        call.args[0] = [copy.copy(call.args[0][0]) for _ in keys]
+        call.state = dict.fromkeys(keys, 12)
+        for output, key in zip(call.args[0], keys, strict=True):
+            output.request_id = key
+    for scheduled in (second[0].result, second[1].args[0]):
+        known = scheduled.scheduled_cached_reqs
+        known.req_ids = keys
+        known.num_computed_tokens *= batch
+        known.num_output_tokens *= batch
+        scheduled.num_scheduled_tokens = dict.fromkeys(keys, 1)
+        scheduled.total_num_scheduled_tokens = batch
+    vllm.replay(first[-1:])
+    prepared = [(call, vllm.prepare(call)) for call in second]
+
+    def replay(count):
+        for _ in range(count):
+            for call, method in prepared:
+                vllm.call = call
+                method(*call.args, **call.kwargs)
+
+    return replay
+
+
+def run(options):
+    settings = {"ACO_VLLM": "1", "ACO_SOCKET": "off", "ACO_OUT": str(options.folder / "own-time")}
+    before = dict(os.environ)
+    os.environ.update(settings)
+    plain, watched = Vllm().start(), Vllm()
+    register()
+    watched.start()
+    os.environ.clear()
+    os.environ.update(before)
+
+    candidates = {}
+    for name, vllm in (("plain", plain), ("watched", watched)):
+        for batch in (1, BATCH):
+            vllm.objects["OutputProcessor"] = type(vllm.objects["OutputProcessor"])()
+            candidates[name, batch] = (20, decode_step(vllm, batch))
+    best = best_of_interleaved(candidates, rounds=200)
+    one_ns, many_ns = (best["watched", batch] - best["plain", batch] for batch in (1, BATCH))
+    token_ns = (many_ns - one_ns) / (BATCH - 1)
+    note(f"a step of {BATCH} requests, in all three processes", f"{many_ns / 1e3:.1f} µs")
+    target("for each engine step, without GPU timing", (one_ns - token_ns) / 1e3, " µs", at_most=20)
+    target("for each token", token_ns / 1e3, " µs", at_most=2)

@@ -16,7 +16,9 @@ def run(options):
     folder, aco = options.folder, options.environment / "bin/aco"
     prefix = [aco, "record", "--out", folder / "recorded", "--"]
     trials = []
-    with serving(options.environment, folder / "record.log", *faults.FLAGS, prefix=prefix) as server:
+    with serving(
+        options.environment, folder / "record.log", *faults.FLAGS, prefix=prefix
+    ) as server:
         client = server.ready()
         for trial in range(options.trials):
             for fault in faults.FAULTS:
@@ -56,7 +58,9 @@ def compare_with_vllm(found, metrics, answers):
         # vLLM's histograms are too coarse for a median, but their means are exact.
         theirs_ms = 1e3 * metrics[f"{name}_sum"] / metrics[f"{name}_count"]
         ours_ms, client_ms = found[key]["mean_ns"] / 1e6, 1e3 * fmean(seen[key])
-        note(f"mean {key}, ms: aco, vLLM, client", f"{ours_ms:.1f}, {theirs_ms:.1f}, {client_ms:.1f}")
+        note(
+            f"mean {key}, ms: aco, vLLM, client", f"{ours_ms:.1f}, {theirs_ms:.1f}, {client_ms:.1f}"
+        )
         medians = found[key]["median_ns"] / 1e6, 1e3 * median(seen[key])
         note(f"median {key}, ms: aco, client", "{:.1f}, {:.1f}".format(*medians))
         target(f"mean {key} against vLLM's", 100 * abs(ours_ms / theirs_ms - 1), "%", at_most=5)

@@ -46,7 +46,7 @@ def healthy(options, daemon, server):
     service, incidents = daemon.service("vllm"), daemon.status().incidents
     counted = next(step.count for step in service.steps if step.name == "vllm.request")
     note("requests: sent, and counted by the daemon", f"{len(client.answers)}, {counted}")
-    note("processes of the service", len(service.pids))
+    note("processes of the service", len(service.processes))
     for incident in incidents:
         print(f"    {incident.trigger}: {incident.message}")
     target(f"incidents in {options.minutes:g} minutes", len(incidents), at_most=0, digits=0)
