@@ -2,11 +2,13 @@
 
 import copy
 import os
+import subprocess
+import sys
 
 from support.replayed_vllm import Vllm, recorded_calls
 
 from aco.integrations.vllm import register
-from benchmarks.harness import best_of_interleaved, note, target
+from benchmarks.harness import ROOT, best_of_interleaved, note, target
 
 BATCH = 64
 STEP = ("schedule", "execute_model", "sample_tokens", "update_from_output", "process_outputs")
@@ -15,8 +17,8 @@ STEP = ("schedule", "execute_model", "sample_tokens", "update_from_output", "pro
 def decode_step(vllm, batch):
     """A function that replays one engine step, widened to `batch` requests, a number of times."""
     add, *calls = recorded_calls()
-    first, second = calls[: len(STEP)], calls[len(STEP) : 2 * len(STEP)]
-    assert tuple(call.call for call in second) == STEP
+    by_name = [[call for call in calls if call.call == name] for name in STEP]
+    first, second, *_ = zip(*by_name, strict=False)
     keys = [f"request-{batch}-{number}" for number in range(batch)]
     for key in keys:
         own = copy.deepcopy(add)
@@ -47,15 +49,16 @@ def decode_step(vllm, batch):
 
 
 def run(options):
-    settings = {"ACO_VLLM": "1", "ACO_SOCKET": "off", "ACO_OUT": str(options.folder / "own-time")}
-    before = dict(os.environ)
-    os.environ.update(settings)
+    """In a process of its own, since the plugin's recorder lasts as long as the process."""
+    variables = {"ACO_VLLM": "1", "ACO_SOCKET": "off", "PYTHONPATH": f"{ROOT}:{ROOT}/tests"}
+    command = [sys.executable, "-m", __name__]
+    subprocess.run(command, env=os.environ | variables, cwd=options.folder, check=True)
+
+
+def measure():
     plain, watched = Vllm().start(), Vllm()
     register()
     watched.start()
-    os.environ.clear()
-    os.environ.update(before)
-
     candidates = {}
     for name, vllm in (("plain", plain), ("watched", watched)):
         for batch in (1, BATCH):
@@ -67,3 +70,7 @@ def run(options):
     note(f"a step of {BATCH} requests, in all three processes", f"{many_ns / 1e3:.1f} µs")
     target("for each engine step, without GPU timing", (one_ns - token_ns) / 1e3, " µs", at_most=20)
     target("for each token", token_ns / 1e3, " µs", at_most=2)
+
+
+if __name__ == "__main__":
+    measure()
