@@ -1,7 +1,7 @@
 """The serving section, in words."""
 
 from aco.analyze.serving.results import Load, Part, Serving, SlowRequest
-from aco.present.words import code, units
+from aco.present.words import code, time_lost, units
 
 CAUSES = {
     "queue": "queued",
@@ -19,15 +19,8 @@ CAUSES = {
     "slow_steps": "in slower steps",
     "unexplained": "unexplained",
     "host_compute": "doing more work on the CPU",
+    **time_lost.PHRASES,
     "blocked": "blocked or asleep",
-    "cpu_contention": "waiting for a CPU",
-    "cpu_throttling": "throttled by the cgroup's CPU quota",
-    "page_faults": "in page faults",
-    "io_wait": "waiting for storage",
-    "irq": "interrupted by devices and timers",
-    "steal": "taken by the hypervisor",
-    "gc": "in garbage collection",
-    "event_loop": "while another task held the event loop",
     "gpu_time": "of more time on the GPU",
     "gpu_throttling": "on a throttled GPU",
 }
