@@ -1,11 +1,13 @@
 import json
 
+import numpy as np
 import pytest
 from rich.console import Console
 from support.simulated_engine import MS, Request, Tables, background, simulate
 
 from aco.analyze.serving.section import measure_serving
 from aco.analyze.summary import summarize
+from aco.api.where import NarrowedSession
 from aco.present.terminal.serving import print_serving
 
 
@@ -48,7 +50,7 @@ def test_one_chosen_request_is_compared_with_all_the_others():
         [*background(), Request("slow", 50_000, prompt=300), Request("b", 60_000, 500)]
     )
     [chosen] = [row["step_id"] for row in tables["attributes"] if row.get("text_value") == "slow"]
-    found = measure_serving(tables.bundle(), None, dict, [chosen])
+    found = NarrowedSession(tables.bundle(), np.array([chosen])).summary().serving
     assert (found.requests, found.output_tokens) == (1, 10)
     assert [(own.request_id, own.cause) for own in found.slowest_requests] == [
         ("slow", "long_prompt")

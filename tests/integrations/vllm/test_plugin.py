@@ -68,9 +68,9 @@ def test_requests_and_engine_steps_agree_with_vllms_metrics():
     engine = steps("vllm.prefill vllm.decode vllm.mixed")
     assert all(row["name"] == f"vllm.{row['phase']}" for row in engine)
     assert max(row["batch_size"] for row in engine) == 4
-    # The preempted request computed its prompt of 124 tokens, and those that it had given, again.
-    again = total(engine, "prefill_tokens") - (842 - METRICS["prompt_tokens_cached_total"])
-    assert 124 < again < 124 + 8
+    # The preempted request found its own tokens in the prefix cache.
+    computed = METRICS["prompt_tokens_total"] - METRICS["prompt_tokens_cached_total"]
+    assert total(engine, "prefill_tokens") == computed
     scheduled = steps("vllm.schedule")
     assert total(scheduled, "prefix_hit_tokens") == METRICS["prefix_cache_hits_total"]
     assert total(scheduled, "prefix_query_tokens") == METRICS["prefix_cache_queries_total"]
@@ -93,6 +93,26 @@ def test_queue_and_preemptions_are_known_with_vllms_statistics_off():
     assert all("queue_ns" in row for row in requests)
     assert total(requests, "preemptions") == METRICS["num_preemptions_total"]
     assert total(requests, "preempted_ns") > 0
+
+
+def test_computing_tokens_again_is_prefill_and_checking_drafts_is_not():
+    run("""
+        vllm = Vllm()
+        register()
+        call = next(call for call in recorded_calls() if call.call == "execute_model")
+        [batch] = call.args
+        batch.scheduled_new_reqs = []
+        batch.num_scheduled_tokens = {"resumed": 40, "drafting": 3, "last chunk": 1, "plain": 1}
+        batch.total_num_scheduled_tokens = 45
+        batch.scheduled_spec_decode_tokens = {"drafting": [5, 6]}
+        known = batch.scheduled_cached_reqs
+        known.req_ids = list(batch.num_scheduled_tokens)
+        known.num_output_tokens, known.num_computed_tokens = [9, 2, 0, 4], [0, 10, 100, 20]
+        call.result = "its output"
+        vllm.replay([call])
+    """)
+    [step] = steps("vllm.mixed")
+    assert (step["prefill_tokens"], step["decode_tokens"], step["context_tokens"]) == (41, 4, 175)
 
 
 def test_without_the_setting_nothing_changes():

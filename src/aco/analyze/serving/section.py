@@ -1,7 +1,7 @@
 """Computes the summary's `serving` section."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from aco.analyze.serving.latencies import measure_latencies
 from aco.analyze.serving.requests import PHASES, Requests, read_requests, read_tokens
 from aco.analyze.serving.results import Load, Phase, Serving, Spread
 from aco.analyze.serving.slowest import SHOWN, slowest_requests
-from aco.analyze.time_lost.accounts import Accounts
+from aco.analyze.time_lost.accounts import Accounts, open_accounts
 from aco.arrays.columns import by_text, total
 from aco.arrays.integers import NULL, integers
 from aco.store.attributes import attribute_rows
@@ -28,7 +28,7 @@ _REASONS = {
     "ttft": "no request gave a token",
     "inter_token": "no request gave tokens at two moments",
     "queue": "no request has the attribute queue_ns",
-    "load": "only vLLM's scheduler reports it",
+    "load": "there are no steps of vLLM's scheduler",
 }
 
 
@@ -36,28 +36,31 @@ def measure_serving(
     bundle: Bundle,
     accounts: Accounts | None,
     phase_work: Callable[[], Mapping[str, PhaseWork]],
-    only_steps: Collection[int] | None = None,
+    whole: Bundle | None = None,
     shown: int = SHOWN,
 ) -> Serving | None:
-    """Describe a whole session, or `only_steps` of it. None if those have no tokens or phases."""
+    """Describe a session's requests and engine steps. None if it has no tokens or phases.
+
+    Where `bundle` has only some steps of a session, they are explained by the `whole` of it.
+    """
     tokens = read_tokens(bundle)
-    requests, steps = read_requests(bundle, tokens), read_engine_steps(bundle)
-    is_chosen, own_steps = np.ones(len(requests), bool), steps
-    if only_steps is not None:
-        ids = np.fromiter(only_steps, np.int64)
-        is_chosen, own_steps = np.isin(requests.step_id, ids), steps[np.isin(steps.step_id, ids)]
-        tokens = tokens.filter(pc.field("step_id").isin(pa.array(ids)))
+    own, own_steps = read_requests(bundle, tokens), read_engine_steps(bundle)
+    requests, steps = own, own_steps
+    if whole is not None and len(own):
+        requests, steps = read_requests(whole), read_engine_steps(whole)
+        accounts = open_accounts(whole)
+    is_chosen = np.isin(requests.step_id, own.step_id)
     own = requests[is_chosen]
-    has_figures = (own.output_tokens != NULL) | (own.queue_ns != NULL) | (len(steps) > 0)
+    has_figures = (own.output_tokens != NULL) | (own.queue_ns != NULL)
+    # A server that hangs at its first request has nothing else to show.
+    has_figures |= own.requests_ahead != NULL
     if not (has_figures.any() or tokens.num_rows or len(own_steps)):
         return None
 
     latencies = measure_latencies(own, tokens)
     count = None
     if len(own) or tokens.num_rows:
-        count = int((~own.is_open).sum())
-        if only_steps is None:
-            count = max(count, _rolled_up(bundle, own, tokens))
+        count = int((~own.is_open).sum()) + _without_rows(bundle, own, tokens)
     return Serving(
         requests=count,
         output_tokens=latencies.output_tokens,
@@ -67,11 +70,13 @@ def measure_serving(
         inter_token=_spread(latencies.inter_token_ns),
         queue=_spread(latencies.queue_ns),
         phases=_phases(own_steps, phase_work()) if len(own_steps) else {},
-        slowest_requests=slowest_requests(bundle, accounts, requests, steps, is_chosen, shown),
+        slowest_requests=slowest_requests(
+            whole or bundle, accounts, requests, steps, is_chosen, shown
+        ),
         prompt_tokens=_sum(own.prompt_tokens),
         open_requests=int(own.is_open.sum()),
         finish_reasons=dict(Counter(filter(None, own.finish_reason)).most_common()),
-        load=_load(bundle) if only_steps is None else None,
+        load=_load(bundle),
     )
 
 
@@ -94,14 +99,14 @@ def explain_nulls(serving: Serving | None) -> dict[str, str]:
     return missing
 
 
-def _rolled_up(bundle: Bundle, requests: Requests, tokens: pa.Table) -> int:
-    """How many requests the daemon counted but kept no row of, together with those that it kept."""
+def _without_rows(bundle: Bundle, requests: Requests, tokens: pa.Table) -> int:
+    """How many requests the daemon counted but kept no row of."""
     rollups = bundle.table("rollups", ["name", "count"])
     names = {*requests.name, *tokens["name"].unique().to_pylist()}
     counted = total(rollups.filter(by_text(rollups, "name", names.__contains__)), "count") or 0
     steps = bundle.table("steps", ["name"]) if counted else None
     kept = int(by_text(steps, "name", names.__contains__).sum()) if steps else 0
-    return counted - kept + int((~requests.is_open).sum())
+    return max(counted - kept, 0)
 
 
 def _per_second(count: int | None, requests: Requests, tokens: pa.Table) -> float | None:
