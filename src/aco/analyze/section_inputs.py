@@ -10,6 +10,8 @@ from aco.analyze.attribution.host_time import attribute_host_time
 from aco.analyze.attribution.launches import Links, link_launches
 from aco.analyze.attribution.results import Attribution, Graph
 from aco.analyze.bottleneck.diagnosis import Diagnosis, diagnose
+from aco.analyze.code.open_steps import OpenStep, find_open_steps
+from aco.analyze.code.samples import Samples, read_samples
 from aco.analyze.completeness import why_off
 from aco.analyze.device_time.devices import KERNEL_COLUMNS
 from aco.analyze.fingerprints.groups import KernelGroup
@@ -83,6 +85,14 @@ class SectionInputs:
     @property
     def steps(self) -> latency.Steps:
         return self.steps_and_warnings[0]
+
+    @cached_property
+    def samples(self) -> Samples:
+        return self.accounts.evidence.stack_samples if self.accounts else read_samples(self.bundle)
+
+    @cached_property
+    def open_steps(self) -> list[OpenStep]:
+        return find_open_steps(self.bundle, self.samples)
 
     @cached_property
     def system(self) -> System:

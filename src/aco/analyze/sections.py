@@ -11,6 +11,8 @@ from aco.analyze import gpu_time, plausibility
 from aco.analyze.attribution.results import Attribution
 from aco.analyze.bottleneck.classify import Bottleneck
 from aco.analyze.bottleneck.metrics import Metrics
+from aco.analyze.bottleneck.phases import PhaseWork, measure_phases
+from aco.analyze.code.top import Code, measure_code
 from aco.analyze.completeness import is_on, why_off
 from aco.analyze.counters.kernels import Counters
 from aco.analyze.device_time.usage import DeviceTime, gap_warnings, joined_losses
@@ -24,8 +26,11 @@ from aco.analyze.kernels import (
     with_node_labels,
 )
 from aco.analyze.latency import Steps
+from aco.analyze.memory import Memory, measure_memory
 from aco.analyze.node_times import explain_launch_times
 from aco.analyze.section_inputs import SectionInputs
+from aco.analyze.serving.results import Serving
+from aco.analyze.serving.section import explain_nulls, measure_serving
 from aco.analyze.system import System
 from aco.analyze.telemetry import (
     Gpu,
@@ -34,6 +39,7 @@ from aco.analyze.telemetry import (
     measure_gpus,
     why_not_sampled,
 )
+from aco.analyze.time_lost.accounts import open_accounts
 from aco.analyze.time_lost.findings import Forensics
 from aco.analyze.time_lost.incident import IncidentFindings
 from aco.analyze.time_lost.losses import TimeLost
@@ -74,7 +80,19 @@ def _steps(inputs: SectionInputs) -> Section[Steps]:
         reason = gpu_time.explain_no_gpu_time(inputs.bundle, steps)
     else:
         reason = why_off(inputs.metadata, "steps", reason)
-    return Section(steps, _nulls("steps", steps, reason), warnings)
+    return Section(replace(steps, open=inputs.open_steps), _nulls("steps", steps, reason), warnings)
+
+
+def _code(inputs: SectionInputs) -> Section[Code | None]:
+    if found := measure_code(inputs.samples, inputs.open_steps):
+        return Section(found)
+    return Section(None, {"code": why_off(inputs.metadata, "stacks", "no stack was sampled")})
+
+
+def _memory(inputs: SectionInputs) -> Section[Memory | None]:
+    if found := measure_memory(inputs.bundle):
+        return Section(found)
+    return Section(None, {"memory": _why_no_system_figure(inputs)})
 
 
 def _kernels(inputs: SectionInputs) -> Section[Kernels]:
@@ -210,6 +228,19 @@ def _attribution(inputs: SectionInputs) -> Section[Attribution | None]:
     return Section(found, missing)
 
 
+def _serving(inputs: SectionInputs) -> Section[Serving | None]:
+    def phases() -> Mapping[str, PhaseWork]:
+        return measure_phases(inputs.bundle, inputs.workload, inputs.diagnosis)
+
+    if inputs.whole is None:
+        found = measure_serving(inputs.bundle, inputs.accounts, phases)
+    else:
+        tables = (inputs.bundle.table(name, ["step_id"]) for name in ("steps", "open_steps"))
+        chosen = [own for table in tables for own in table["step_id"].drop_null().to_pylist()]
+        found = measure_serving(inputs.whole, open_accounts(inputs.whole), phases, chosen)
+    return Section(found, explain_nulls(found))
+
+
 def _incident(inputs: SectionInputs) -> Section[IncidentFindings | None]:
     return Section(inputs.incident)
 
@@ -218,12 +249,15 @@ def _incident(inputs: SectionInputs) -> Section[IncidentFindings | None]:
 SECTIONS: dict[str, Callable[[SectionInputs], Section[object]]] = {
     "incident": _incident,
     "steps": _steps,
+    "serving": _serving,
     "spans": _spans,
     "kernels": _kernels,
     "system": _system,
     "metrics": _metrics,
     "time_lost": _time_lost,
     "forensics": _forensics,
+    "code": _code,
+    "memory": _memory,
     "timeline": _device_time,
     "bottleneck": _bottleneck,
     "roofline": _roofline,

@@ -8,14 +8,17 @@ from aco.analyze.attribution.chain import Chain
 from aco.analyze.attribution.results import Attribution
 from aco.analyze.bottleneck.classify import Bottleneck
 from aco.analyze.bottleneck.metrics import Metrics
+from aco.analyze.code.top import Code
 from aco.analyze.completeness import Completeness, measure_completeness
 from aco.analyze.counters.kernels import Counters
 from aco.analyze.device_time.usage import DeviceTime
 from aco.analyze.fingerprints.groups import KernelGroup
 from aco.analyze.gpu_errors import GpuError
 from aco.analyze.kernels import Kernels
+from aco.analyze.memory import Memory
 from aco.analyze.section_inputs import SectionInputs
 from aco.analyze.sections import SECTIONS, Totals
+from aco.analyze.serving.results import Serving
 from aco.analyze.system import System
 from aco.analyze.telemetry import Gpu
 from aco.analyze.time_lost.findings import Forensics
@@ -37,6 +40,7 @@ class Summary:
     title: str | None
     incident: IncidentFindings | None
     steps: latency.Steps
+    serving: Serving | None
     spans: Totals
     kernels: Kernels
     copies: Totals | None
@@ -51,6 +55,8 @@ class Summary:
     roofline: Roofline | None
     kernel_counters: Counters | None
     timeline: DeviceTime | None
+    code: Code | None
+    memory: Memory | None
     time_lost: list[TimeLost]
     forensics: Forensics | None
     completeness: Completeness

@@ -10,6 +10,8 @@ from aco.analyze.sections import Totals, require_every_section
 from aco.analyze.summary import Summary
 from aco.arrays.columns import NameTotal
 from aco.present.terminal.bottleneck import print_bottleneck, print_counters
+from aco.present.terminal.code import print_code, print_memory, print_open_steps, print_stuck_steps
+from aco.present.terminal.serving import print_serving
 from aco.present.terminal.widgets import (
     cell,
     heading,
@@ -65,7 +67,7 @@ def _print_gpu_errors(console: Console, summary: Summary) -> None:
 
 def _print_steps(console: Console, summary: Summary) -> None:
     if not (by_name := summary.steps.by_name):
-        if not summary.sources:
+        if not (summary.sources or summary.steps.open):
             console.print("\nNo steps. Wrap each request or iteration in `with aco.trace():`.")
         return
     has_failures = any(latency.failed for latency in by_name.values())
@@ -89,6 +91,10 @@ def _print_steps(console: Console, summary: Summary) -> None:
     console.print(table)
     for note in gpu_time_notes(summary.steps):
         console.print(safe(note), style="dim")
+
+
+def _print_serving(console: Console, summary: Summary) -> None:
+    print_serving(console, summary.serving)
 
 
 def _print_bottleneck(console: Console, summary: Summary) -> None:
@@ -120,7 +126,9 @@ def _print_time_lost(console: Console, summary: Summary) -> None:
     if rest := time_lost.unblamed(forensics):
         console.print(rest, style="dim" if rows else "")
     if forensics.slowest_steps:
-        heading(console, "Slowest steps", "the usual step is the median of its name")
+        heading(
+            console, "Slowest steps", "the usual step is the median of those like it"
+        )
     for step in forensics.slowest_steps:
         console.print(safe(time_lost.slow_step(step)))
 
@@ -202,12 +210,17 @@ def _print_notes_and_path(console: Console, summary: Summary) -> None:
 # In the order of the output, each with the sections of the summary that it shows.
 _PRINTERS: dict[Callable[[Console, Summary], None], tuple[str, ...]] = {
     _print_title: ("devices",),
+    print_stuck_steps: (),
     _print_incident: ("incident",),
     _print_gpu_errors: ("gpu_errors",),
     _print_steps: ("steps",),
+    print_open_steps: (),
+    print_memory: ("memory",),
+    _print_serving: ("serving",),
     _print_bottleneck: ("bottleneck", "metrics"),
     _print_device_time: ("timeline",),
     _print_time_lost: ("forensics", "time_lost"),
+    print_code: ("code",),
     _print_spans: ("spans",),
     _print_kernels: ("kernels",),
     _print_counters: ("kernel_counters",),

@@ -218,8 +218,16 @@ PANELS = [
     Panel("roofline", "Roofline", _roofline, ("roofline", "kernel_counters")),
     Panel("graph", "Partitions", _graph, ("attribution",)),
     Panel("kernels", "Kernels", _kernels, ("kernels",)),
-    Panel("latency", "Latency", _latency, ("steps",)),
-    Panel("time-lost", "Slow steps", _time_lost, ("forensics",)),
+    Panel(
+        "latency",
+        "Latency",
+        _latency,
+        (
+            "steps",
+            "serving",
+        ),
+    ),
+    Panel("time-lost", "Slow steps", _time_lost, ("forensics", "code", "memory")),
     Panel("calls", "Calls", _calls, ("spans", "copies", "runtime_calls")),
     Panel("telemetry", "Telemetry", _telemetry, ("gpus", "gpu_errors", "system")),
     Panel("lab", "Conditions", _lab),
