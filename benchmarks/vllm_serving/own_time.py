@@ -7,6 +7,8 @@ import sys
 
 from support.replayed_vllm import Vllm, recorded_calls
 
+import aco
+from aco.api.session import bundle_of
 from aco.integrations.vllm import register
 from benchmarks.harness import ROOT, best_of_interleaved, note, target
 
@@ -65,6 +67,13 @@ def measure():
             vllm.objects["OutputProcessor"] = type(vllm.objects["OutputProcessor"])()
             candidates[name, batch] = (20, decode_step(vllm, batch))
     best = best_of_interleaved(candidates, rounds=200)
+    # A record that is dropped costs less than one that is kept.
+    note(
+        "records dropped",
+        sum(
+            sum(own.values()) for own in bundle_of(aco.open(aco.flush())).metadata.dropped.values()
+        ),
+    )
     one_ns, many_ns = (best["watched", batch] - best["plain", batch] for batch in (1, BATCH))
     token_ns = (many_ns - one_ns) / (BATCH - 1)
     note(f"a step of {BATCH} requests, in all three processes", f"{many_ns / 1e3:.1f} µs")

@@ -30,6 +30,9 @@ def run(options):
         time.sleep(1)
         metrics = client.metrics()
 
+    listed = "".join(f"{fault.__name__} {request_id}\n" for fault, _, request_id in trials)
+    (folder / "faults.txt").write_text(listed)
+
     def show(*flags):
         [session] = (folder / "recorded").glob("*/*")
         return json.loads(subprocess.check_output([aco, "show", "--json", session, *flags]))

@@ -4,8 +4,8 @@ from itertools import combinations
 
 import numpy as np
 
-# The fit follows this quantile, so a fault may last for most of a session without becoming usual.
-_QUANTILE = 0.3
+# A usual cost or wait is this quantile, so a fault may last for most of a session and still show.
+QUANTILE = 0.3
 _MOST_ROWS = 2000
 _ROUNDS = 25
 
@@ -25,7 +25,7 @@ def fit_costs(sizes: np.ndarray, times_ns: np.ndarray) -> np.ndarray:
     for _ in range(_ROUNDS):
         costs = _least_squares(sizes, times, weights)
         errors = times - sizes @ costs
-        weights = np.where(errors > 0, _QUANTILE, 1 - _QUANTILE)
+        weights = np.where(errors > 0, QUANTILE, 1 - QUANTILE)
         weights /= np.maximum(np.abs(errors), 0.005 * times)
     return np.asarray(costs / scales)
 

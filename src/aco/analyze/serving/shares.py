@@ -5,14 +5,12 @@ from enum import IntEnum
 
 import numpy as np
 
-from aco.analyze.serving.costs import fit_costs, usual_of
+from aco.analyze.serving.costs import QUANTILE, fit_costs, usual_of
 from aco.analyze.serving.engine import Engine, Use, choose_engines
 from aco.analyze.serving.requests import Requests
 from aco.arrays.columns import ratio
 from aco.arrays.integers import NULL, otherwise
 
-# Steps' times vary even when all is well. This quantile of the requests shows by how much.
-_NOISE_QUANTILE = 0.3
 # A request that is running gets a token from each step. After this many without one, it is not.
 _MISSED_STEPS = 3
 
@@ -148,7 +146,7 @@ def _alone(requests: Requests, moments: Moments) -> np.ndarray:
     sizes = np.column_stack([np.ones(len(tokens)), tokens, tokens**2])
     costs = fit_costs(sizes[prefill_ns > 0], prefill_ns[prefill_ns > 0])
     times_ns[Share.PREFILL] = np.minimum(prefill_ns, sizes @ costs)
-    gap_ns = usual_of((decode_ns / np.maximum(later, 1))[later > 0], _NOISE_QUANTILE)
+    gap_ns = usual_of((decode_ns / np.maximum(later, 1))[later > 0], QUANTILE)
     times_ns[Share.DECODE] = np.minimum(decode_ns, gap_ns * later)
     after_ns = moments.end - moments.last_token
     usual_after_ns = np.minimum(after_ns, usual_of(after_ns[~requests.is_open]))
@@ -225,7 +223,7 @@ def _compare_with_usual(requests: Requests, times_ns: np.ndarray, peers: np.ndar
     """Return what is usual for each share. Also sets the long prompts and outputs in `times_ns`."""
     usual_ns = np.zeros(times_ns.shape)
     for share in (Share.INTAKE, Share.QUEUE, Share.PREEMPTION, Share.DELIVERY, Share.UNEXPLAINED):
-        usual_ns[share] = usual_of(times_ns[share, peers])
+        usual_ns[share] = usual_of(times_ns[share, peers], QUANTILE)
 
     # These grow with a request's work, so it is their rate that is usual.
     stages = [Share.PREFILL, Share.DECODE]
@@ -233,10 +231,10 @@ def _compare_with_usual(requests: Requests, times_ns: np.ndarray, peers: np.ndar
     work_ns = stages_ns.sum(axis=0)
     rates = times_ns / np.maximum(work_ns, 1)
     usual_ns[Share.PREFILL_INTERFERENCE] = work_ns * usual_of(
-        rates[Share.PREFILL_INTERFERENCE, peers]
+        rates[Share.PREFILL_INTERFERENCE, peers], QUANTILE
     )
     for share in (Share.LARGER_BATCH, *_SAME.values()):
-        noise = np.minimum(rates[share], usual_of(rates[share, peers], _NOISE_QUANTILE))
+        noise = np.minimum(rates[share], usual_of(rates[share, peers], QUANTILE))
         times_ns[share] -= noise * work_ns
         times_ns[stages] += noise * stages_ns
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from aco.analyze.bottleneck.clocks import measure_clocks
 from aco.analyze.code.profile import Place
-from aco.analyze.serving.costs import usual_of
+from aco.analyze.serving.costs import QUANTILE, usual_of
 from aco.analyze.serving.engine import Engine, Use
 from aco.analyze.serving.results import Part
 from aco.analyze.serving.shares import Share, Shares
@@ -109,7 +109,7 @@ class SlowSteps:
         found = []
         for steps in self._scheduler_steps if between_ns >= least_ns else ():
             starts, ends, ids = (integers(steps, key) for key in ("start_ns", "end_ns", "step_id"))
-            extra_ns = ends - starts - usual_of(ends - starts, 0.3)
+            extra_ns = ends - starts - usual_of(ends - starts, QUANTILE)
             inside = np.flatnonzero((ends > start_ns) & (starts < end_ns))
             if extra_ns[inside].sum() >= least_ns:
                 slow, usual = _most_of(inside, extra_ns[inside]), np.flatnonzero(extra_ns <= 0)

@@ -4,6 +4,7 @@ import os
 import sys
 
 import aco
+from aco.collect import recorders
 from aco.integrations.vllm.engine_steps import EngineSteps
 from aco.integrations.vllm.hooks import Part
 from aco.integrations.vllm.requests import Requests
@@ -21,7 +22,8 @@ def install() -> None:
     if sys.argv[1:2] == ["serve"] and sys.argv[2:] and not sys.argv[2].startswith("-"):
         os.environ.setdefault("ACO_MODEL", sys.argv[2])
     # Now, so that the engine and the workers join this process's session.
-    aco.start()
+    if recorders.current() is None:
+        aco.start()
     _parts.extend((Requests(), EngineSteps(), SchedulerSteps()))
     for part in _parts:
         try:

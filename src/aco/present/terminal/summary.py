@@ -126,9 +126,7 @@ def _print_time_lost(console: Console, summary: Summary) -> None:
     if rest := time_lost.unblamed(forensics):
         console.print(rest, style="dim" if rows else "")
     if forensics.slowest_steps:
-        heading(
-            console, "Slowest steps", "the usual step is the median of those like it"
-        )
+        heading(console, "Slowest steps", "the usual step is the median of those like it")
     for step in forensics.slowest_steps:
         console.print(safe(time_lost.slow_step(step)))
 
