@@ -31,6 +31,7 @@ NOT_RUN = {
     'pip install ".[spark]"': "needs a cluster, which `make test-spark` starts",
     "python3 -m venv /opt/aco": "installs a service on the host",
     "docker build": "needs Docker and a Kubernetes cluster",
+    "aco record -- vllm": "needs vLLM, which `make bench-vllm` builds and runs",
     "rocprofv3 ": "needs an AMD GPU",
     "amd-smi metric": "needs GPUs of both vendors",
 }

@@ -39,7 +39,6 @@ from aco.analyze.telemetry import (
     measure_gpus,
     why_not_sampled,
 )
-from aco.analyze.time_lost.accounts import open_accounts
 from aco.analyze.time_lost.findings import Forensics
 from aco.analyze.time_lost.incident import IncidentFindings
 from aco.analyze.time_lost.losses import TimeLost
@@ -232,12 +231,7 @@ def _serving(inputs: SectionInputs) -> Section[Serving | None]:
     def phases() -> Mapping[str, PhaseWork]:
         return measure_phases(inputs.bundle, inputs.workload, inputs.diagnosis)
 
-    if inputs.whole is None:
-        found = measure_serving(inputs.bundle, inputs.accounts, phases)
-    else:
-        tables = (inputs.bundle.table(name, ["step_id"]) for name in ("steps", "open_steps"))
-        chosen = [own for table in tables for own in table["step_id"].drop_null().to_pylist()]
-        found = measure_serving(inputs.whole, open_accounts(inputs.whole), phases, chosen)
+    found = measure_serving(inputs.bundle, inputs.accounts, phases, inputs.whole)
     return Section(found, explain_nulls(found))
 
 

@@ -114,7 +114,7 @@ def export(
         bundle.metadata.start_ns or 0, bundle.metadata.end_ns or NEVER, from_ns, to_ns
     )
     if format_name == "otlp":
-        return _export_otlp(session, output, window)
+        return _export_otlp(bundle, output, window)
     return _export_stacks(bundle, output, format_name, window)
 
 
@@ -161,7 +161,7 @@ def _export_stacks(bundle: Bundle, output: Path, format_name: str, window: Windo
     return Export(format_name, 0, 0, 0, 0, {}, [], stack_samples=count)
 
 
-def _export_otlp(session: Session, output: Path, window: Window) -> Export:
+def _export_otlp(bundle: Bundle, output: Path, window: Window) -> Export:
     try:
         from aco.present.export.otel_spans import otel_spans
         from aco.present.export.otlp import Encoding, write_otlp
@@ -170,11 +170,10 @@ def _export_otlp(session: Session, output: Path, window: Window) -> Export:
             f"OTLP needs OpenTelemetry's packages: {error}",
             "Install aco with the extra `otlp`: pip install '.[otlp]' in its checkout.",
         ) from None
-    bundle = bundle_of(session)
     endings: dict[str, Encoding] = {".json": "json", ".jsonl": "jsonl"}
     encoding = endings.get(Path(output.name.lower().removesuffix(".gz")).suffix, "protobuf")
     with _opened(output) as stream:
-        count = write_otlp(otel_spans(bundle, session.summary(), window=window), encoding, stream)
+        count = write_otlp(otel_spans(bundle, window=window), encoding, stream)
         if not count:
             raise AcoError(
                 "there are no steps or spans to export", "Give another window or format."

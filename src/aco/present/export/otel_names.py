@@ -3,9 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+from aco.analyze.serving.section import measure_serving
 from aco.analyze.summary import Summary
-from aco.present.words.time_lost import why_slow as why_slow_in_words
+from aco.analyze.time_lost.accounts import open_accounts
+from aco.analyze.time_lost.slowest import slowest_steps
+from aco.present.words.serving import parts_line
+from aco.present.words.time_lost import why_slow
+from aco.store.bundle import Bundle
 
+_MOST_EXPLAINED = 200
 _GEN_AI = {
     "request_id": "gen_ai.response.id",
     "prompt_tokens": "gen_ai.usage.input_tokens",
@@ -29,15 +35,35 @@ def step_names(attributes: Mapping[str, Any], labels: Mapping[str, str]) -> dict
     return named
 
 
-def why_slow(summary: Summary) -> dict[int, dict[str, Any]]:
-    """The cause of each step that the summary explains, by its id."""
+def causes_of(bundle: Bundle, summary: Summary | None) -> dict[int, dict[str, Any]]:
+    """Why each slow step was slow, by its id: the summary's few, or without one the 200 slowest."""
+    if summary:
+        steps = summary.forensics.slowest_steps if summary.forensics else []
+        requests = summary.serving.slowest_requests if summary.serving else []
+    else:
+        accounts = open_accounts(bundle)
+        serving = measure_serving(bundle, accounts, dict, shown=_MOST_EXPLAINED)
+        steps = slowest_steps(accounts, _MOST_EXPLAINED) if accounts else []
+        requests = serving.slowest_requests if serving else []
     found: dict[int, dict[str, Any]] = {}
-    for step in summary.forensics.slowest_steps if summary.forensics else []:
+    for step in steps:
         if step.step_id is not None:
             found[step.step_id] = {
                 "aco.cause": step.cause,
-                "aco.explanation": why_slow_in_words(step),
+                "aco.explanation": why_slow(step),
                 "aco.usual_ns": step.median_ns,
-                **{f"aco.extra_ns.{cause}": ns for cause, ns in step.extra_ns.items()},
+            }
+            for place in step.code[:1]:
+                found[step.step_id] |= {
+                    "code.function.name": place.function,
+                    "code.file.path": place.file,
+                    "code.line.number": place.line,
+                }
+    for request in requests:
+        if request.cause:
+            found[request.step_id] = found.get(request.step_id, {}) | {
+                "aco.cause": request.cause,
+                "aco.explanation": parts_line(request),
+                "aco.usual_ns": request.usual_ns,
             }
     return found

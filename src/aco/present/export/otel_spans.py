@@ -16,7 +16,7 @@ from opentelemetry.trace import SpanContext, SpanKind, Status, StatusCode, Trace
 
 from aco.analyze.summary import Summary
 from aco.arrays.integers import NULL, integers
-from aco.present.export.otel_names import step_names, why_slow
+from aco.present.export.otel_names import causes_of, step_names
 from aco.present.timeline.columns import NEVER
 from aco.present.timeline.window import Window
 from aco.store.attributes import span_attributes, step_attributes
@@ -39,10 +39,10 @@ def otel_spans(
     """Yield the steps, then the spans, in batches. With `step_ids`, only those and their spans.
 
     A step that took OpenTelemetry's ids is a child of that span, and any other starts a trace.
-    `summary` gives the slow steps their causes. A step has the same ids in every session that
+    A `summary` spares analysing the session again. A step has the same ids in every session that
     holds it, so a back end can tell a repeat.
     """
-    builder = _Builder(bundle, why_slow(summary) if summary else {})
+    builder = _Builder(bundle, causes_of(bundle, summary))
     for table in ("steps", "open_steps", "spans"):
         for piece in bundle.pieces(table):
             starts, ends = integers(piece, "start_ns"), integers(piece, "end_ns")
