@@ -29,7 +29,7 @@ STAGES = [f"stage {number}" for number in range(9)]
 def aco_threads_cpu_ns():
     tasks = Path("/proc/self/task").iterdir()
     ours = [task for task in tasks if (task / "comm").read_text().startswith("aco-")]
-    assert len(ours) == 2
+    assert len(ours) == 3
     return sum(int((task / "schedstat").read_text().split()[0]) for task in ours)
 
 

@@ -54,29 +54,43 @@ class Program:
             os.kill(self._process.pid, number)
 
     def follow(self, watch: Callable[[int], None], keep_going: Callable[[], bool]) -> bool:
-        """Call `watch` once for the program and each descendant, for as long as `keep_going`.
-
-        Returns True if the program has ended. It is left unreaped, so that a last sample can still
-        read its totals.
-        """
-        known: set[int] = set()
-        next_look_ns = 0
-        while keep_going():
-            if time.monotonic_ns() >= next_look_ns:
-                # Searching from every known pid also finds the children of orphans.
-                alive = set(family(known | {self._process.pid}))
-                for pid in alive - known:
-                    watch(pid)
-                known = alive
-                next_look_ns = time.monotonic_ns() + _LOOK_FOR_CHILDREN_NS
-            if os.waitid(os.P_PID, self._process.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG):
-                return True
-            time.sleep(_LOOK_FOR_CHILDREN_NS / 2e9)
-        return False
+        """As `follow`. The program is left unreaped, so that a last sample can read its totals."""
+        pid = self._process.pid
+        flags = os.WEXITED | os.WNOWAIT | os.WNOHANG
+        return follow(pid, watch, keep_going, lambda: bool(os.waitid(os.P_PID, pid, flags)))
 
     def wait(self) -> int:
         """Wait for the end. Returns the exit status, or minus the signal that killed it."""
         return self._process.wait()
+
+
+def follow(
+    root: int,
+    watch: Callable[[int], None],
+    keep_going: Callable[[], bool],
+    has_ended: Callable[[], bool],
+) -> bool:
+    """Call `watch` once for a process and each descendant, for as long as `keep_going`.
+
+    Returns True if the process has ended.
+    """
+    known: set[int] = set()
+    next_look_ns = 0
+    while keep_going():
+        if time.monotonic_ns() >= next_look_ns:
+            # Searching from every known pid also finds the children of orphans.
+            alive = set(family(known | {root}))
+            # The process may be the shell that started aco.
+            if os.getpid() in alive:
+                alive -= set(family({os.getpid()}))
+            for pid in alive - known:
+                watch(pid)
+            known = alive
+            next_look_ns = time.monotonic_ns() + _LOOK_FOR_CHILDREN_NS
+        if has_ended():
+            return True
+        time.sleep(_LOOK_FOR_CHILDREN_NS / 2e9)
+    return False
 
 
 def _in_foreground() -> bool:

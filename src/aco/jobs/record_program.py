@@ -6,6 +6,7 @@ import os
 import subprocess
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from aco._native import disabled
 from aco.collect import recorders
 from aco.collect.attach import discard_session, program_environment
 from aco.collect.program import Program
+from aco.collect.stacks_of_program import ProgramStacks, consent_to_being_read
 from aco.config.settings import Settings
 from aco.errors import AcoError
 from aco.lab.journal import recover
@@ -46,7 +48,7 @@ def record_program(
     program = None
     try:
         with _lab_for(lab_options, outlived=duration_ns is not None) as lab:
-            title = _title(command)
+            title = title_of(command)
             recording = recorders.begin_recording(settings, "program", title, delay_ns, duration_ns)
             assert recording is not None
             program = _start(command, output_to_stderr, recording, lab)
@@ -84,13 +86,17 @@ def _start(
 ) -> Program:
     """Start the program with the collectors' variables. If it cannot run, remove the session."""
     variables, problems = program_environment(recording, command)
+    if "ACO_VLLM" not in os.environ:
+        variables["ACO_VLLM"] = "1"
     if problems:
         off = {name: Collector("off", problem) for name, problem in problems.items()}
         update_metadata(recording.folder, collectors=recording.metadata.collectors | off)
     if lab:
         update_metadata(recording.folder, lab=lab.result())
+    consent = consent_to_being_read() if recording.settings["stack_hz"] else None
+    spawn = lab.spawn if lab else partial(subprocess.Popen, preexec_fn=consent)
     try:
-        return Program(command, output_to_stderr, variables, lab.spawn if lab else subprocess.Popen)
+        return Program(command, output_to_stderr, variables, spawn)
     except AcoError:
         recorders.end_recording(recording)
         recorders.flush_into(recording.folder)
@@ -102,14 +108,17 @@ def _follow(program: Program, recording: recorders.Attachment, lab: Lab | None) 
     """Sample the program's processes until the window closes. True if the program ends first."""
     start_ns, end_ns = recording.metadata.start_ns or 0, recording.metadata.end_ns
     delayed = now_ns() < start_ns
+    stacks = ProgramStacks(recording.settings["stack_hz"], start_ns, end_ns, until_own_sampler=True)
 
     def watch(pid: int) -> None:
         recording.recorder.watch(pid)
+        stacks.watch(pid)
         if lab:
             lab.adopt(pid)
 
     def keep_going() -> bool:
         nonlocal delayed
+        stacks.collect()
         if lab and delayed and now_ns() >= start_ns:
             delayed = False
             lab.restart_noise_check()
@@ -117,14 +126,17 @@ def _follow(program: Program, recording: recorders.Attachment, lab: Lab | None) 
             lab.look()
         return not end_ns or now_ns() < end_ns
 
-    return program.follow(watch, keep_going)
+    try:
+        return program.follow(watch, keep_going)
+    finally:
+        stacks.close()
 
 
 def _as_shell_status(status: int) -> int:
     return 128 - status if status < 0 else status
 
 
-def _title(command: list[str]) -> str:
+def title_of(command: list[str]) -> str:
     """The names of the program and its script. Other arguments may hold secrets."""
     script = [word for word in command[1:2] if word.endswith((".py", ".sh"))]
     return " ".join(os.path.basename(word) for word in [command[0], *script])
