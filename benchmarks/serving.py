@@ -145,7 +145,9 @@ def cpu_beside_a_busy_server(model, variables):
             request()
 
     def cpu_ns():
-        used = Counter({name: ns for name, ns in cpu_ns_by_thread(pid).items() if name.startswith("aco-")})
+        used = Counter(
+            {name: ns for name, ns in cpu_ns_by_thread(pid).items() if name.startswith("aco-")}
+        )
         for program in probe_programs(pid):
             used["aco-probes"] += cpu_ns_by_thread(program.pid).total()
         return used + Counter({"py-spy": cpu_ns_by_thread(spy).total()})

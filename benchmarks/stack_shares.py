@@ -79,7 +79,9 @@ def run(seconds=40):
             ]
             assert [spy.wait() for spy in spies] == [0, 0]
         [folder] = Path(scratch).glob("*/*/")
-        own = shares((row["functions"], row["ns"]) for row in samples(aco.open(folder), role="step"))
+        own = shares(
+            (row["functions"], row["ns"]) for row in samples(aco.open(folder), role="step")
+        )
         peer, control = map(shares_in_speedscope, files)
     for part in PARTS:
         note(f"{part}: aco, py-spy", f"{own[part]:.1f}%, {peer[part]:.1f}%")

@@ -43,7 +43,11 @@ def frame_is_possible(frame, lines):
     function, file, line = frame
     if made := re.fullmatch(r"made_(\d+)\.py", file):
         own_line = int(made[1]) % 50 + 1
-        return (function, line) in ((f"made_{made[1]}", own_line), ("<module>", own_line), ("<module>", 0))
+        return (function, line) in (
+            (f"made_{made[1]}", own_line),
+            ("<module>", own_line),
+            ("<module>", 0),
+        )
     # Such as a namedtuple's methods, which have no file to check against.
     return file == "<string>" or line in lines.get(file, {}).get(function, ())
 
@@ -87,12 +91,18 @@ def check(python, lake):
     for folder in lake.glob("*/*/"):
         session = aco.open(folder)
         rows += samples(session)
-        torn += session.summary().completeness.dropped_by_table.get("stack_samples", {}).get("torn", 0)
+        torn += (
+            session.summary().completeness.dropped_by_table.get("stack_samples", {}).get("torn", 0)
+        )
     stacks = {row["stack_id"]: row["frames"] for row in rows}
     files = {frame[1] for frames in stacks.values() for frame in frames}
     known = [file for file in files if os.path.isfile(file) or file.startswith("<frozen ")]
     listing = subprocess.run(
-        [python, "-c", LIST_LINES], input=json.dumps(known), stdout=subprocess.PIPE, text=True, check=True
+        [python, "-c", LIST_LINES],
+        input=json.dumps(known),
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
     )
     lines = json.loads(listing.stdout)
     impossible = {key for key, frames in stacks.items() if not stack_is_possible(frames, lines)}
@@ -113,7 +123,9 @@ def run(seconds=None):
         lakes = [Path(scratch, str(index)) for index in range(len(pythons))]
         variables = os.environ | {"ACO_STACK_HZ": "500", "ACO_PROBES": "0"}
         programs = [
-            subprocess.Popen([python, PROGRAM, str(seconds)], env=variables | {"ACO_OUT": str(lake)})
+            subprocess.Popen(
+                [python, PROGRAM, str(seconds)], env=variables | {"ACO_OUT": str(lake)}
+            )
             for python, lake in zip(pythons, lakes, strict=True)
         ]
         statuses = [ended(program, seconds + 120) for program in programs]

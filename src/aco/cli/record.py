@@ -69,7 +69,9 @@ def record(
             record_program(command, settings, delay_ns, duration_ns, as_json, show, options)
         )
     if options:
-        raise AcoError("laboratory mode cannot confine a running process", "Leave out the --lab flags.")
+        raise AcoError(
+            "laboratory mode cannot confine a running process", "Leave out the --lab flags."
+        )
     from aco.jobs.record_process import record_process
 
     if duration is None and sys.stderr.isatty():

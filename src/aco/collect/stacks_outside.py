@@ -205,7 +205,11 @@ class OutsideSampler:
                 # A thread that no look found lived for less than one sample.
                 seen_ns = thread.seen_ns if thread else stays[-1].start_ns
                 last_ns = min(last_ns, seen_ns + round(_POLL_S * 1e9 / 2))
-            stays = [replace(stay, end_ns=min(stay.end_ns, last_ns)) for stay in stays if stay.start_ns < last_ns]
+            stays = [
+                replace(stay, end_ns=min(stay.end_ns, last_ns))
+                for stay in stays
+                if stay.start_ns < last_ns
+            ]
             running = _running_frames(stays, running_ns, round(_FEWEST_SAMPLES * 1e9 / self._hz))
             for stay in stays:
                 yield OutsideSample(

@@ -147,7 +147,8 @@ def _line(place: dict[str, Any]) -> int:
 
 def _running_ns(speedscope: dict[str, Any], period_ns: int) -> dict[int | None, Counter[Frame]]:
     frames = [
-        Frame(frame["name"], frame["file"], _line(frame)) for frame in speedscope["shared"]["frames"]
+        Frame(frame["name"], frame["file"], _line(frame))
+        for frame in speedscope["shared"]["frames"]
     ]
     running: defaultdict[int | None, Counter[Frame]] = defaultdict(Counter)
     for profile in speedscope["profiles"]:

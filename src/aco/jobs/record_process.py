@@ -19,7 +19,9 @@ from aco.store.metadata import Collector, now_ns, update_metadata
 _NO_KERNELS = "a tracer cannot join a running process. Start it under `aco record -- CMD`."
 
 
-def record_process(pid: int, settings: Settings, delay_ns: int, duration_ns: int | None) -> Path | None:
+def record_process(
+    pid: int, settings: Settings, delay_ns: int, duration_ns: int | None
+) -> Path | None:
     """Record a running process and its descendants, until it ends or aco is told to stop."""
     process, title = _find(pid)
     if disabled():

@@ -1,10 +1,9 @@
 #include "collectors/probes/sink.hpp"
 
-#include "base/own_helpers.hpp"
-
 #include <algorithm>
 #include <cstring>
 
+#include "base/own_helpers.hpp"
 #include "core/recorder/notes.hpp"
 
 namespace aco {
