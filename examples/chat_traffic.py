@@ -33,12 +33,9 @@ def send(address, number):
 
 with socket.create_server(("127.0.0.1", 0)) as listener:
     address, descriptor = listener.getsockname(), listener.fileno()
-    serve = (
-        "import socket, uvicorn; config = uvicorn.Config('chat_service:app', log_level='error'); "
-        f"uvicorn.Server(config).run([socket.socket(fileno={descriptor})])"
-    )
-    find = f"import sys; sys.path.insert(0, {str(Path(__file__).parent)!r}); "
-    server = subprocess.Popen([sys.executable, "-c", find + serve], pass_fds=[descriptor])
+    command = [sys.executable, "-m", "uvicorn", "chat_service:app", "--log-level=error"]
+    command += [f"--app-dir={Path(__file__).parent}", f"--fd={descriptor}"]
+    server = subprocess.Popen(command, pass_fds=[descriptor])
 try:
     send(address, -1)  # It returns once the server is up.
     with ThreadPoolExecutor(64) as clients:
@@ -48,7 +45,7 @@ try:
             time.sleep(1 / PER_SECOND)
     times = sorted((reply.result() for reply in replies), key=lambda reply: reply[1])
 finally:
-    server.send_signal(signal.SIGTERM)
+    server.send_signal(signal.SIGINT)
     server.wait()
 for title, share in (("median", 0.5), ("P95", 0.95), ("slowest", 1)):
     request_id, seconds = times[round(share * REQUESTS) - 1]
