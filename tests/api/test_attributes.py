@@ -249,3 +249,22 @@ def test_a_step_takes_the_ids_of_the_current_opentelemetry_span():
         {"trace_id": trace_id, "span_id": "mine"},
     ]
     assert session.table("attributes").num_rows == 4
+
+
+def test_a_thread_that_converts_a_value_does_not_crash_the_exit():
+    source = """
+        import threading
+        inside = threading.Event()
+        class Slow:
+            def __str__(self):
+                inside.set()
+                while True:
+                    time.sleep(0.0001)
+        threading.Thread(target=lambda: aco.trace("a", value=Slow()), daemon=True).start()
+        inside.wait()
+        class Lingering:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.05)
+        sys.lingering = Lingering()
+    """
+    assert run_program(source).stderr == ""

@@ -147,20 +147,26 @@ def test_an_application_without_routes_gets_few_names(recording):
 
 @pytest.mark.parametrize("kind", ["lifespan", "websocket"])
 def test_what_is_not_http_passes_through(recording, kind):
-    seen = []
+    scope, receive, seen = {"type": kind}, object(), []
+    message = {"type": f"{kind}.startup.complete"}
 
     async def app(*arguments):
-        seen.append(arguments)
+        seen.extend(arguments[:2])
+        await arguments[2](message)
 
-    arguments = {"type": kind}, object(), object()
-    asyncio.run(aco.asgi(app)(*arguments))
-    assert (seen, rows(recording.session, "steps")) == ([arguments], [])
+    async def send(sent):
+        seen.append(sent)
+
+    asyncio.run(aco.asgi(app)(scope, receive, send))
+    assert (seen, rows(recording.session, "steps")) == ([scope, receive, message], [])
 
 
 SERVER = """
     import asyncio, socket, uvicorn
     from fastapi import FastAPI
 
+    time.sleep(0.3)  # The first request is in the socket by now.
+    print(time.clock_gettime_ns(time.CLOCK_BOOTTIME), file=open("started", "w"), flush=True)
     app = FastAPI()
 
     @app.get("/block")
@@ -249,5 +255,6 @@ def test_a_request_s_step_has_its_own_part_of_a_blocked_loop(server):
         (before_ns, after_ns), step = sent_ns[name], found[name]
         assert before_ns - 30e6 < step["start_ns"] < after_ns + 100e6
         assert step["start_ns"] + step["loop_wait_ns"] > released_ns
+    assert found["warm"]["start_ns"] > int(Path("started").read_text())
     lags = [row["value"] for row in rows(session, "counters") if row["name"] == "event_loop_lag_ns"]
     assert max(lags) > 0.44e9

@@ -251,3 +251,19 @@ def test_a_kernel_belongs_to_the_layer_that_launched_it():
         ("blocks.0.linear", "blocks.0.linear"),
         ("blocks.1.act", "blocks.1.act"),
     ]
+
+
+@pytest.mark.full
+def test_attributes_and_tokens_cause_no_graph_break():
+    run_program(
+        """
+        import torch
+
+        def function(tensor):
+            with aco.trace("step", request_id="7f3") as step, aco.span("part", size=1) as span:
+                step.set(cache="miss"), span.token(2), aco.annotate(tier="free")
+                return tensor + 1
+
+        assert torch.compile(function, backend="eager", fullgraph=True)(torch.ones(1)).item() == 2
+        """
+    )

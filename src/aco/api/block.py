@@ -42,7 +42,7 @@ def summarize_block(session: str | None, scope_id: int, step_id: int) -> Summary
 
 def _summarize(folder: Path, scope_id: int, step_id: int) -> Summary:
     def of_the_step(table: str, rows: pa.Table) -> pa.Table:
-        if table == "gpu_errors":
+        if table in ("gpu_errors", "stacks"):
             return rows
         # System samples belong to no step, and are too coarse for one.
         if "step_id" not in rows.column_names:

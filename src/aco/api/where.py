@@ -34,8 +34,10 @@ _THREAD_KEYS = ("pid", "tid")
 class NarrowedSession(Session):
     """Some steps of a session. Its summary judges each against all of the session's."""
 
-    def __init__(self, whole: Bundle, step_ids: np.ndarray) -> None:
-        super().__init__(_only_steps(whole, step_ids))
+    def __init__(self, whole: Bundle, step_ids: np.ndarray, where: Mapping[str, Value]) -> None:
+        cut = _only_steps(whole, step_ids)
+        title = f"{whole.metadata.title or 'steps'}, where {_described(where)}"
+        super().__init__(replace(cut, metadata=replace(cut.metadata, title=title)))
         self._whole, self._step_ids = whole, step_ids
 
     def _summarize(self) -> Summary:
@@ -57,7 +59,7 @@ def open_where(path: str | os.PathLike[str], where: Mapping[str, Value]) -> Sess
     bundle = bundle_of(open_session(path))
     if not len(step_ids := _steps_with_rows(bundle, where)):
         raise _no_match(bundle, where)
-    return NarrowedSession(bundle, step_ids)
+    return NarrowedSession(bundle, step_ids, where)
 
 
 def _lake_at(path: str | os.PathLike[str]) -> Lake | None:
@@ -100,7 +102,7 @@ def _search(lake: Lake, where: Mapping[str, Value]) -> Session:
     if not best:
         fix = "`aco sql 'SELECT DISTINCT key FROM attributes'` lists the keys."
         raise AcoError(f"no step in {lake.root} has {_described(where)}", fix)
-    return NarrowedSession(*best)
+    return NarrowedSession(*best, where)
 
 
 def _steps_with_rows(bundle: Bundle, where: Mapping[str, Value]) -> np.ndarray:

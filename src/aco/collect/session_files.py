@@ -109,7 +109,7 @@ def create_files(
             "format_version": FORMAT_VERSION,
             "aco_version": __version__,
             # Never the arguments, which may hold secrets.
-            "title": title or os.path.basename(sys.argv[0] if sys.argv else "") or None,
+            "title": title or _program_name(),
             "labels": labels_of(settings),
             "anchors": [{"session_ns": session_ns, "wall_ns": wall_ns}],
             "start_ns": start_ns,
@@ -152,6 +152,12 @@ def write_environment_later(folder: str) -> bool:
     needed = _LOCKBOX_IMPORTS + _CALIBRATION_IMPORTS * os.path.exists(calibration_path())
     modules = tuple(name for name in needed.split() if name not in sys.modules)
     return run_in_background(modules, lambda: write_environment(folder))
+
+
+def _program_name() -> str | None:
+    """The script's name, or for `python -m uvicorn` the package's."""
+    script = sys.argv[0] if sys.argv else ""
+    return os.path.basename(script.removesuffix("/__main__.py")) or None
 
 
 def _lacks_environment(folder: str) -> bool:

@@ -109,7 +109,7 @@ AttributeKeys* const attribute_keys = new AttributeKeys[kSlotCount];
 
 }  // namespace
 
-bool AttributeList::add(PyObject* key, PyObject* given) noexcept {
+bool AttributeList::add(PyObject* key, PyObject* given) {
   PyObject* const value = plain_value(given);
   if (!value) return false;
   PyObject* const exact = PyUnicode_CheckExact(key) ? Py_NewRef(key) : PyUnicode_FromObject(key);
@@ -125,7 +125,7 @@ bool AttributeList::add(PyObject* key, PyObject* given) noexcept {
   return true;
 }
 
-bool AttributeList::add_keywords(PyObject* keywords, PyObject* const* values) noexcept {
+bool AttributeList::add_keywords(PyObject* keywords, PyObject* const* values) {
   for (Py_ssize_t index = 0; index < PyTuple_GET_SIZE(keywords); ++index) {
     if (!add(PyTuple_GET_ITEM(keywords, index), values[index])) return false;
   }

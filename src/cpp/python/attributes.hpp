@@ -32,9 +32,10 @@ class AttributeList {
   ~AttributeList() { clear(); }
 
   // Converts the value, which may run Python code. False if a signal handler raised meanwhile.
-  bool add(PyObject* key, PyObject* given) noexcept;
+  // Not noexcept: a thread that is in that code when the interpreter ends is unwound.
+  bool add(PyObject* key, PyObject* given);
   // As `add`, for each keyword of a vector call.
-  bool add_keywords(PyObject* keywords, PyObject* const* values) noexcept;
+  bool add_keywords(PyObject* keywords, PyObject* const* values);
   // It keeps a little memory, so that a reused scope allocates nothing.
   void clear() noexcept;
   const std::vector<Entry>& entries() const noexcept { return entries_; }

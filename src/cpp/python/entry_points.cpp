@@ -144,9 +144,12 @@ template <bool kIsStep>
   py::object name;
   int64_t items;
   if (!as_name(bare ? nullptr : given.name, name) || !as_items(given.second, items)) return nullptr;
-  auto scope = py::reinterpret_steal<py::object>(make_scope(name.ptr(), kIsStep, items));
-  if (!scope || !add_extras(scope.ptr(), signature, given, args, flags, keywords)) return nullptr;
-  return bare ? PyObject_CallOneArg(scope.ptr(), given.name) : scope.release().ptr();
+  // A raw reference, since a thread that converts a value at exit is unwound without the GIL.
+  PyObject* scope = make_scope(name.ptr(), kIsStep, items);
+  name = {};
+  if (scope && !add_extras(scope, signature, given, args, flags, keywords)) Py_CLEAR(scope);
+  if (scope && bare) Py_SETREF(scope, PyObject_CallOneArg(scope, given.name));
+  return scope;
 }
 
 template <bool kIsStep>
@@ -168,11 +171,13 @@ PyObject* call_begin(PyObject*, PyObject* const* args, size_t flags, PyObject* k
       !as_items(given.second, number)) {
     return nullptr;
   }
-  auto step = py::reinterpret_steal<py::object>(make_step(name.ptr(), kIsRequest ? kNull : number));
+  PyObject* step = make_step(name.ptr(), kIsRequest ? kNull : number);
+  name = {};
   const auto age_ns = kIsRequest ? std::optional(std::max<int64_t>(number, 0)) : std::nullopt;
-  const bool has_begun = step && add_extras(step.ptr(), signature, given, args, flags, keywords) &&
-                         begin_step(step.ptr(), age_ns);
-  return has_begun ? step.release().ptr() : nullptr;
+  const bool has_begun =
+      step && add_extras(step, signature, given, args, flags, keywords) && begin_step(step, age_ns);
+  if (!has_begun) Py_CLEAR(step);
+  return step;
 }
 
 // For a collector that is written in Python. See note_state.

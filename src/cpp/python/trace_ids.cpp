@@ -70,8 +70,10 @@ bool TraceIds::read() {
   if ((open_telemetry.get_span || find_open_telemetry()) && !has_empty_context()) {
     PyObject* const span = PyObject_CallNoArgs(open_telemetry.get_span);
     PyObject* const ids = span ? PyObject_CallMethod(span, "get_span_context", nullptr) : nullptr;
-    if (ids) texts_[0] = id_in_hex(ids, open_telemetry.keys[0], "032x");
-    if (texts_[0]) texts_[1] = id_in_hex(ids, open_telemetry.keys[1], "016x");
+    PyObject* const trace_id = ids ? id_in_hex(ids, open_telemetry.keys[0], "032x") : nullptr;
+    // The members are set last: a thread that is in Python at exit is unwound without the GIL.
+    texts_[1] = trace_id ? id_in_hex(ids, open_telemetry.keys[1], "016x") : nullptr;
+    texts_[0] = trace_id;
     Py_XDECREF(ids);
     Py_XDECREF(span);
   }

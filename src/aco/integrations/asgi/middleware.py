@@ -1,7 +1,7 @@
 """The application that `aco.asgi` returns."""
 
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
-from functools import cache
+from functools import cache, partial
 from time import monotonic_ns
 from typing import Any
 
@@ -23,11 +23,12 @@ _MARK_EVERY_NS = 10**9
 class TracedApplication:
     """An ASGI application that records its HTTP requests. Its attributes are the wrapped one's."""
 
-    __slots__ = ("__weakref__", "_aco_app", "_aco_names")
+    __slots__ = ("__weakref__", "_aco_app", "_aco_names", "_aco_ready_ns")
 
     def __init__(self, app: Application) -> None:
         self._aco_app = app
         self._aco_names = RouteNames(app)
+        self._aco_ready_ns = monotonic_ns()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_aco_app"), name)
@@ -40,19 +41,26 @@ class TracedApplication:
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            # A lifespan comes first, and spares the first request this work.
-            self._aco_names.read_routes()
-            await self._aco_app(scope, receive, send)
+            is_lifespan = scope["type"] == "lifespan"
+            own_send = partial(self._aco_send_lifespan, send) if is_lifespan else send
+            await self._aco_app(scope, receive, own_send)
             return
         request = _Request(self._aco_names, scope, receive, send)
         try:
-            request.begin()
+            request.begin(self._aco_ready_ns)
             has_body = scope.get("method") not in ("GET", "HEAD")
             await self._aco_app(scope, request.receive if has_body else receive, request.send)
         except BaseException as error:
             request.end(type(error))
             raise
         request.end(None)
+
+    async def _aco_send_lifespan(self, send: Send, message: Message) -> None:
+        if message.get("type") == "lifespan.startup.complete":
+            # This spares the first request the work.
+            self._aco_names.read_routes()
+            self._aco_ready_ns = monotonic_ns()
+        await send(message)
 
 
 class _Request:
@@ -64,8 +72,10 @@ class _Request:
         self._is_open = False
         self._next_mark_ns = 0
 
-    def begin(self) -> None:
-        self._waited_ns = waited_ns(self._receive, self._send)
+    def begin(self, ready_ns: int) -> None:
+        wait_ns = waited_ns(self._receive, self._send)
+        # A request that came while the server was starting did not wait for the loop until then.
+        wait_ns = wait_ns and min(wait_ns, monotonic_ns() - ready_ns)
         headers = _wanted(self._scope.get("headers"))
         self._request_id = _request_id(headers)
         self._name = self._names.at_start(self._scope)
@@ -74,13 +84,13 @@ class _Request:
             request_id=self._request_id,
             traceparent=(traceparent := headers.get(b"traceparent")),
             trace_id=traceparent and _trace_id(traceparent),
-            loop_wait_ns=self._waited_ns,
+            loop_wait_ns=wait_ns,
         )
         self._step.__enter__()
         self._is_open = True
-        if self._waited_ns:
-            self._step._amend(None, self._waited_ns)
-        self._loop = watch_loop(knows_waits=self._waited_ns is not None)
+        if wait_ns:
+            self._step._amend(None, wait_ns)
+        self._loop = watch_loop(knows_waits=wait_ns is not None)
         if self._loop:
             self._loop.open_requests += 1
 
