@@ -240,7 +240,7 @@ def _compare_with_usual(requests: Requests, times_ns: np.ndarray, peers: np.ndar
 
     tokens, later = _computed_tokens(requests), _later_tokens(requests)
     # A prompt's cost grows at most with the square of its length.
-    most = np.where(tokens > 0, 1 - ratio(usual_of(tokens[peers]), tokens) ** 2, 0)
+    most = np.where(tokens > 0, 1 - ratio(np.array(usual_of(tokens[peers])), tokens) ** 2, 0)
     beyond_ns = times_ns[Share.PREFILL] - usual_of(times_ns[Share.PREFILL, peers])
     times_ns[Share.LONG_PROMPT] = np.clip(beyond_ns, 0, most * times_ns[Share.PREFILL])
     times_ns[Share.PREFILL] -= times_ns[Share.LONG_PROMPT]

@@ -141,7 +141,7 @@ class SlowSteps:
                     cause,
                     round(time_ns),
                     slowed_steps=True,
-                    code=step.code if cause == with_code else [],
+                    code=list(step.code) if cause == with_code else [],
                     culprits=culprits.get(cause, []),
                 ),
                 len(slow),
