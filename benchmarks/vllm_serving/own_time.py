@@ -41,11 +41,14 @@ def decode_step(vllm, batch):
     vllm.replay(first[-1:])
     prepared = [(call, vllm.prepare(call)) for call in second]
 
+    def turn():
+        for call, method in prepared:
+            vllm.call = call
+            method(*call.args, **call.kwargs)
+
     def replay(count):
         for _ in range(count):
-            for call, method in prepared:
-                vllm.call = call
-                method(*call.args, **call.kwargs)
+            vllm.core._process_engine_step(turn)
 
     return replay
 

@@ -59,6 +59,15 @@ class Vllm:
             def get_request_counts(self):
                 return vllm.call.state["counts"]
 
+            def has_requests(self):
+                return True
+
+        class EngineCoreProc:
+            scheduler = Scheduler()
+
+            def _process_engine_step(self, turn):
+                return turn()
+
         class SchedulerConfig:
             def get_scheduler_cls(self):
                 return Scheduler
@@ -80,6 +89,7 @@ class Vllm:
             "vllm": {"__version__": "0.32.0"},
             "vllm.config.scheduler": {"SchedulerConfig": SchedulerConfig},
             "vllm.v1.engine": {"EngineCoreEventType": EventType},
+            "vllm.v1.engine.core": {"EngineCoreProc": EngineCoreProc},
             "vllm.v1.engine.output_processor": {"OutputProcessor": OutputProcessor},
             "vllm.v1.worker.worker_base": {
                 "WorkerBase": WorkerBase,
@@ -89,6 +99,7 @@ class Vllm:
         for name, members in self.modules.items():
             sys.modules[name] = ModuleType(name)
             vars(sys.modules[name]).update(members)
+        self.core = EngineCoreProc()
         self.config, self.statistics = SchedulerConfig(), statistics
         self.objects = {
             "OutputProcessor": OutputProcessor(),

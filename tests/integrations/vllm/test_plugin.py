@@ -115,6 +115,24 @@ def test_computing_tokens_again_is_prefill_and_checking_drafts_is_not():
     assert (step["prefill_tokens"], step["decode_tokens"], step["context_tokens"]) == (41, 4, 175)
 
 
+def test_the_engines_loop_is_in_the_schedulers_steps_but_its_wait_for_the_worker_is_not():
+    run("""
+        vllm = Vllm()
+        register()
+        schedule, update, *_ = (call for call in recorded_calls() if call.of == "Scheduler")
+        def turn():
+            aco.mark("before")
+            vllm.replay([schedule])
+            aco.mark("waiting")
+            vllm.replay([update])
+            aco.mark("after")
+        vllm.start().core._process_engine_step(turn)
+    """)
+    schedule, update = steps("vllm.schedule vllm.update")
+    owners = only_session().table("marks")["step_id"].to_pylist()
+    assert owners == [schedule["step_id"], None, update["step_id"]]
+
+
 def test_without_the_setting_nothing_changes():
     source = """
         import threading
@@ -177,8 +195,19 @@ def test_vllms_own_errors_pass_through_and_fail_the_steps():
     assert steps("vllm.request")[0]["finish_reason"] == "error"
 
 
-def test_a_request_without_an_answer_is_open_and_known_by_its_id():
-    run("vllm = Vllm(); register(); vllm.start().replay(recorded_calls()[:2])")
+def test_a_request_of_a_hung_engine_is_open_and_names_where_the_engine_is():
+    run("""
+        vllm = Vllm()
+        def wait_for_nccl(*_):
+            time.sleep(1)
+            aco.flush()
+            os._exit(0)
+        vllm.modules["vllm.v1.worker.worker_base"]["WorkerBase"].execute_model = wait_for_nccl
+        register()
+        vllm.start().replay(recorded_calls()[:3])
+    """)
     [request] = only_session().summary().serving.slowest_requests
     assert request.is_open
     assert request.request_id == "cmpl-bb84c8424b592943"
+    [place] = request.parts[0].code
+    assert (request.parts[0].cause, place.function) == ("stalled", "wait_for_nccl")

@@ -9,9 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aco.analyze.bottleneck.clocks import measure_clocks
+from aco.analyze.code.open_steps import OpenStep, find_open_steps
 from aco.analyze.code.profile import Place
+from aco.analyze.code.samples import read_samples
 from aco.analyze.serving.costs import QUANTILE, usual_of
 from aco.analyze.serving.engine import Engine, Use
+from aco.analyze.serving.requests import PHASES
 from aco.analyze.serving.results import Part
 from aco.analyze.serving.shares import Share, Shares
 from aco.analyze.time_lost.accounts import Accounts
@@ -30,6 +33,8 @@ _PEERS = 21
 _PLACES = 3
 # A cause with less than this share of a request's time is not worth a line of its own.
 _NAMED_SHARE = 0.02
+# Only the slowest steps are compared. Their causes stand for a little more time than theirs.
+_MOST_STRETCH = 1.25
 _THROTTLED_SHARE = 0.1
 
 
@@ -55,14 +60,20 @@ class SlowSteps:
             if gpu_ns := round(times_ns[Share.SLOW_GPU]):
                 parts.append(Part(self._gpu_cause(*window), gpu_ns, slowed_steps=True))
 
-        # If batches were larger only while the host was in trouble, their usual cost includes it.
+        if _total_ns(found) < slow_ns:
+            found = _scaled(found, min(slow_ns, _MOST_STRETCH * _total_ns(found)))
         losses = [part for part in found if part.cause not in _WORK]
         work = [part for part in found if part.cause in _WORK]
+        # If batches were larger only while the host was in trouble, their usual cost includes it.
         lost_ns = min(_total_ns(losses), slow_ns + larger_ns)
-        parts += _scaled(losses, lost_ns if work or lost_ns > slow_ns or not losses else slow_ns)
-        if lost_ns < slow_ns and (work or not losses):
-            parts += _scaled(work or [Part(UNEXPLAINED, 1, slowed_steps=True)], slow_ns - lost_ns)
-        parts.append(Part("larger_batch", round(min(larger_ns, slow_ns + larger_ns - lost_ns))))
+        left_ns = max(slow_ns - lost_ns, 0)
+        work_ns = min(_total_ns(work), left_ns)
+        parts += [
+            *_scaled(losses, lost_ns),
+            *_scaled(work, work_ns),
+            Part(SLOW_STEPS, round(left_ns - work_ns)),
+            Part("larger_batch", round(slow_ns + larger_ns - lost_ns - left_ns)),
+        ]
         return _merged(
             [
                 Part(SLOW_STEPS, part.ns)
@@ -71,6 +82,15 @@ class SlowSteps:
                 for part in _merged(parts)
             ]
         )
+
+    def stalled_in(self, step_id: int, stalled_ns: int) -> list[Place]:
+        """Where an open request is stuck: in its own code, or in the engine's open step."""
+        for step in self._open_steps:
+            is_engines = step.attributes.get("phase") in PHASES or step.name in _SCHEDULER_STEPS
+            if step.place and step.state and (is_engines or step.step_id == step_id):
+                at = step.place
+                return [Place(at.function, at.file, at.line, stalled_ns, step.stack[0], step.state)]
+        return []
 
     def _of_request(self, shares: Shares, index: int) -> list[Part]:
         """Compare a request that did its own work with those that had as much to do."""
@@ -157,6 +177,10 @@ class SlowSteps:
         clocks = measure_clocks(samples, self._bundle.table("devices"), no_kernels)
         is_throttled = clocks and clocks.thermal_loss + clocks.power_loss >= _THROTTLED_SHARE
         return "gpu_throttling" if is_throttled else "gpu_time"
+
+    @cached_property
+    def _open_steps(self) -> list[OpenStep]:
+        return find_open_steps(self._bundle, read_samples(self._bundle))
 
     @cached_property
     def _gpu_samples(self) -> pa.Table:

@@ -38,11 +38,13 @@ def slowest_requests(
         peers = np.flatnonzero(requests.name == name)
         shares = divide(requests[peers], engines)
         for index in np.flatnonzero(np.isin(peers, chosen)).tolist():
-            found.append(_explain(shares, index, slow_steps.parts(shares, index), engines))
+            found.append(_explain(shares, index, slow_steps, engines))
     return sorted(found, key=lambda request: -request.duration_ns)
 
 
-def _explain(shares: Shares, index: int, slow: list[Part], engines: list[Engine]) -> SlowRequest:
+def _explain(
+    shares: Shares, index: int, slow_steps: SlowSteps, engines: list[Engine]
+) -> SlowRequest:
     requests = shares.requests
     duration_ns = int(requests.duration_ns[index])
     times_ns, usual_ns = shares.times_ns[:, index], shares.usual_ns[:, index]
@@ -50,7 +52,10 @@ def _explain(shares: Shares, index: int, slow: list[Part], engines: list[Engine]
         own.name.lower(): Part(own.name.lower(), round(times_ns[own]), round(usual_ns[own]))
         for own in _AS_THEY_ARE
     }
-    for part in slow:
+    if requests.is_open[index] and (stalled := by_cause["stalled"]).ns:
+        code = slow_steps.stalled_in(int(requests.step_id[index]), stalled.ns)
+        by_cause["stalled"] = replace(stalled, code=code)
+    for part in slow_steps.parts(shares, index):
         before = by_cause.get(part.cause)
         by_cause[part.cause] = replace(before, ns=before.ns + part.ns) if before else part
     # Anything under a microsecond is rounding.

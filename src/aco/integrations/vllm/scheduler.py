@@ -4,6 +4,7 @@ The engine spins between these steps while it waits for the workers. That is in 
 waits for a CPU count as no loss.
 """
 
+import sys
 import time
 from typing import Any
 
@@ -18,6 +19,8 @@ class SchedulerSteps(StepPart):
 
     def install(self) -> None:
         self._events = find("vllm.v1.engine", "EngineCoreEventType")
+        # Whether the engine's loop has opened the coming `vllm.schedule`, and will end a step.
+        self._is_early = self._in_loop = False
         self._gauges: tuple[float, ...] = (-1, -1, -1)
         # The class is chosen at start-up, and may be the user's own.
         config = find("vllm.config.scheduler", "SchedulerConfig")
@@ -36,12 +39,36 @@ class SchedulerSteps(StepPart):
             failed=self.leave,
         )
 
+        # The rest of a turn of the engine's loop joins those steps, so that it has stacks too.
+        core = getattr(sys.modules.get("vllm.v1.engine.core"), "EngineCoreProc", None)
+        if core and hasattr(core, "_process_engine_step"):
+            self.wrap(
+                core,
+                "_process_engine_step",
+                before=self._turn,
+                after=self._turned,
+                failed=self.leave,
+            )
+
+    def _turn(self, core: Any, *_: Any, **__: Any) -> None:
+        self._in_loop = True
+        # Without requests the turn only waits for a worker.
+        self._is_early = bool(core.scheduler.has_requests())
+        if self._is_early:
+            self.enter(trace("vllm.schedule", stream=False))
+
+    def _turned(self, *_: Any, **__: Any) -> None:
+        self._is_early = self._in_loop = False
+        self.leave()
+
     def _added(self, _: None, scheduler: Any, request: Any, *__: Any, **___: Any) -> None:
         if not _sends_events(scheduler):
             request.record_event(self._events.QUEUED)
 
     def _schedule(self, *_: Any, **__: Any) -> None:
-        self.enter(trace("vllm.schedule", stream=False))
+        if not self._is_early:
+            self.enter(trace("vllm.schedule", stream=False))
+        self._is_early = False
 
     def _scheduled(self, batch: Any, scheduler: Any, *_: Any, **__: Any) -> None:
         running, waiting = scheduler.get_request_counts()
@@ -93,7 +120,8 @@ class SchedulerSteps(StepPart):
         self.enter(trace("vllm.update", stream=False, batch_size=size))
 
     def _updated(self, *_: Any, **__: Any) -> None:
-        self.leave()
+        if not self._in_loop:
+            self.leave()
 
 
 def _sends_events(scheduler: Any) -> bool:
