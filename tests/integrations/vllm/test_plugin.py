@@ -5,12 +5,14 @@ from collections import Counter
 from importlib.metadata import entry_points
 
 import pytest
-from support.programs import ROOT, only_session, run_program, sessions
+from support.engines import running
+from support.programs import ROOT, only_session, run_program, sessions, wait_for, write_program
 from support.replayed_vllm import METRICS
 
 from aco.api.session import bundle_of
 from aco.store.attributes import step_attributes
 
+VARIABLES = {"ACO_VLLM": "1", "PYTHONPATH": str(ROOT / "tests")}
 BEGIN = """
 from support.replayed_vllm import Vllm, recorded_calls
 from aco.integrations.vllm import register
@@ -18,8 +20,7 @@ from aco.integrations.vllm import register
 
 
 def run(source, **variables):
-    variables = {"ACO_VLLM": "1", "PYTHONPATH": ROOT / "tests"} | variables
-    return run_program(BEGIN + textwrap.dedent(source), **variables)
+    return run_program(BEGIN + textwrap.dedent(source), **VARIABLES | variables)
 
 
 def steps(name):
@@ -87,6 +88,7 @@ def test_requests_and_engine_steps_agree_with_vllms_metrics():
     assert "SECRET" not in str(session.table("attributes").to_pylist())
 
 
+@pytest.mark.full
 def test_queue_and_preemptions_are_known_with_vllms_statistics_off():
     run("vllm = Vllm(statistics=False); register(); vllm.start().replay()")
     requests = steps("vllm.request")
@@ -178,6 +180,7 @@ def test_a_part_whose_hook_moved_goes_off_alone_and_says_why():
     assert session.table("open_steps").num_rows == 0
 
 
+@pytest.mark.full
 def test_vllms_own_errors_pass_through_and_fail_the_steps():
     run("""
         vllm = Vllm()
@@ -195,19 +198,24 @@ def test_vllms_own_errors_pass_through_and_fail_the_steps():
     assert steps("vllm.request")[0]["finish_reason"] == "error"
 
 
+@pytest.mark.full
 def test_a_request_of_a_hung_engine_is_open_and_names_where_the_engine_is():
-    run("""
+    source = """
         vllm = Vllm()
         def wait_for_nccl(*_):
-            time.sleep(1)
-            aco.flush()
-            os._exit(0)
+            print(flush=True)
+            input()
         vllm.modules["vllm.v1.worker.worker_base"]["WorkerBase"].execute_model = wait_for_nccl
         register()
         vllm.start().replay(recorded_calls()[:3])
-    """)
-    [request] = only_session().summary().serving.slowest_requests
-    assert request.is_open
-    assert request.request_id == "cmpl-bb84c8424b592943"
-    [place] = request.parts[0].code
-    assert (request.parts[0].cause, place.function) == ("stalled", "wait_for_nccl")
+    """
+
+    def explained():
+        serving = only_session().summary().serving
+        return serving and [own for own in serving.slowest_requests if own.parts[0].code]
+
+    with running(write_program(BEGIN + textwrap.dedent(source)), **VARIABLES) as process:
+        process.stdout.readline()
+        [request] = wait_for(explained, pause=0.2)
+    assert (request.is_open, request.request_id) == (True, "cmpl-bb84c8424b592943")
+    assert (request.cause, request.parts[0].code[0].function) == ("stalled", "wait_for_nccl")
