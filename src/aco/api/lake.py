@@ -39,7 +39,7 @@ def open_lake(
 ) -> Lake:
     """Open a folder or bucket of sessions, or a single session. Default: ACO_OUT, or ./sessions.
 
-    `read_only` leaves spools unread, since reading one writes the session's tables.
+    With `read_only`, no session is changed: a spool is read into memory, and not made into tables.
     """
     if root is None:
         folder = os.path.abspath(os.path.expanduser(default_root()))
@@ -70,7 +70,7 @@ def open_lake(
         index.forget(folder)
     stamps = {f"{folder}/{name}": _stamp(f"{folder}/{name}") for name in names}
     describe = partial(_describe_all, read_only=read_only)
-    return index.refreshed(folder, stamps, describe, skipped, progress)
+    return index.refreshed(folder, stamps, describe, skipped, progress, read_only)
 
 
 def choose(lake: Lake, since: str | None, **labels: str | None) -> Lake:
@@ -113,9 +113,10 @@ def _describe_all(folders: list[str], read_only: bool) -> Iterator[tuple[Entry, 
             # Taken first, so that a change meanwhile is noticed the next time.
             stamp = _stamp(folder)
             entry = entry_of(folder, read_only)
-            is_partial = read_only and os.path.isdir(f"{folder}/{SPOOL}")
+            if read_only and os.path.isdir(f"{folder}/{SPOOL}"):
+                stamp = index.provisional(stamp)
             # A recorder can die without touching a file, so a live session is always read again.
-            yield entry, 0 if entry.status == "recording" or is_partial else stamp
+            yield entry, 0 if entry.status == "recording" else stamp
         except FileNotFoundError:
             # Retention may have removed it meanwhile.
             if os.path.isdir(folder):

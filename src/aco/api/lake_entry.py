@@ -1,6 +1,8 @@
 """A session's row in the index of a lake."""
 
 import os
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from aco.errors import AcoError
@@ -9,23 +11,57 @@ from aco.store.lake.entries import Entry
 from aco.store.lake.saved_entry import is_from_another_release, read_saved
 from aco.store.metadata import SPOOL, read_metadata
 
+# The recorded tables that an entry's figures come from.
+_DESCRIBED = {"steps", "open_steps", "rollups", "devices", "gpu_events"}
+_DESCRIBED |= {"kernels", "copies", "kernel_windows"}
+
 
 def entry_of(folder: str, read_only: bool = False) -> Entry:
-    """The session's index entry: the saved one if that is current, or else a new one."""
-    # Reading a spool writes tables and opens the ring files that it names, so another user's
+    """The session's index entry: the saved one if that is current, or else a new one.
+
+    With `read_only`, a spool is read into memory, and no table is written.
+    """
+    has_spool = os.path.isdir(f"{folder}/{SPOOL}")
+    if has_spool and read_only and (entry := _from_spool(folder)):
+        return entry
+    # Building the tables writes files and opens the rings that the spool names, so another user's
     # spool is left alone.
-    has_spool = os.path.isdir(f"{folder}/{SPOOL}") and os.stat(folder).st_uid == os.geteuid()
-    if not has_spool and (saved := read_saved(folder)):
+    builds = has_spool and not read_only and os.stat(folder).st_uid == os.geteuid()
+    if not builds and (saved := read_saved(folder)):
         return saved
     # Imported late, because an index that is up to date needs none of the analyses.
     from aco.api.session_folder import read_session
     from aco.govern.fleet.describe import describe
 
-    if has_spool and not read_only:
+    if builds:
         bundle, _ = read_session(Path(folder))
     else:
         bundle = Bundle(Path(folder), read_metadata(Path(folder)))
     return describe(bundle, folder, afresh=is_from_another_release(folder))
+
+
+def _from_spool(folder: str) -> Entry | None:
+    """The entry of a session whose spool is ahead of its tables. None if they are up to date."""
+    from aco.analyze.summary import summarize
+    from aco.govern.fleet.describe import describe
+    from aco.spool.assemble import peek
+
+    bundle = peek_at(Path(folder), _DESCRIBED)
+    if not bundle.held:
+        return None
+    entry = describe(bundle, folder)
+    # The bottleneck takes a whole analysis, which a live session would need again for each list.
+    if entry.status == "recording":
+        return replace(entry, bottleneck=None)
+    return replace(entry, bottleneck=summarize(peek(Path(folder))).bottleneck.class_)
+
+
+def peek_at(folder: Path, tables: Collection[str]) -> Bundle:
+    """Read a session without changing it. Of what only its spool has, `tables` alone are kept."""
+    from aco.spool.assemble import peek
+
+    # Unlike a slice, an empty table does not keep the rows' memory.
+    return peek(folder, lambda name, rows: rows if name in tables else rows.schema.empty_table())
 
 
 def why_skipped(error: AcoError, folder: str) -> str:

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from flask import Flask, Response, abort, request
 from werkzeug.exceptions import HTTPException
 
-from aco.dashboard.catalog import Catalog, NoSuchSessionError
-from aco.dashboard.pages import Pages
+from aco.dashboard.catalog import Catalog, status_of
+from aco.dashboard.pages import Answer, Pages
 from aco.errors import AcoError
 from aco.present.web import dashboard
 from aco.present.web.rendering import policy
@@ -29,7 +29,7 @@ _PROBLEMS = {404: "there is no such page", 405: "the dashboard is read-only"}
 def create_app(catalog: Catalog, socket: str | None = None) -> Flask:
     app = Flask("aco", static_folder=None, template_folder=None)
     pages = Pages(catalog, socket)
-    routes: dict[str, Callable[..., str | Response]] = {
+    routes: dict[str, Callable[..., str | Answer | Response]] = {
         "/": pages.sessions,
         "/incidents": pages.incidents,
         "/sessions/<path:name>": pages.session,
@@ -61,8 +61,7 @@ def _add_headers(response: Response) -> Response:
 def _explain(error: Exception) -> tuple[str, int]:
     """Turn any exception into an error page."""
     if isinstance(error, AcoError):
-        status = 404 if isinstance(error, NoSuchSessionError) else 422
-        return dashboard.problem_page(error.message, error.fix), status
+        return dashboard.problem_page(error.message, error.fix), status_of(error)
     if isinstance(error, HTTPException):
         status = error.code or 400
         message = _PROBLEMS.get(status, error.name)

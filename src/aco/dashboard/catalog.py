@@ -1,7 +1,6 @@
 """Lists the sessions that the dashboard may show, and opens them without changing them."""
 
 import os
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,25 +8,31 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from aco.api.lake import open_lake
+from aco.api.lake_entry import peek_at
 from aco.api.session import Session
 from aco.dashboard.refreshed import Refreshed
 from aco.errors import AcoError
-from aco.spool.assemble import select
+from aco.spool.assemble import peek
 from aco.store.bundle import Bundle
 from aco.store.lake.entries import Entry
 from aco.store.lake.folders import Skipped, bucket_address
 from aco.store.lake.index import Lake
-from aco.store.metadata import SPOOL, read_metadata
+from aco.store.metadata import Metadata
 from aco.store.progress import Progress
-from aco.store.scratch import scratch_folder
 
 _LINKED = "it is or holds a symbolic link or a special file, and those may lead out of the lake"
 
 
 class NoSuchSessionError(AcoError):
     pass
+
+
+def status_of(error: AcoError) -> int:
+    """The HTTP status of a page that reports the error."""
+    return 404 if isinstance(error, NoSuchSessionError) else 422
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,11 @@ class Catalog:
     def __init__(self, root: str | None, progress: Progress = lambda label, share: None) -> None:
         def read(progress: Progress = lambda label, share: None) -> Snapshot:
             wall_ns = time.time_ns()
-            return Snapshot(_contained(open_lake(root, progress, read_only=True)), wall_ns)
+            lake = _contained(open_lake(root, progress, read_only=True))
+            # A process that the daemon serves has an empty session of its own beside the daemon's.
+            if pc.any(is_twin := lake.table["handed_over"]).as_py():
+                lake = replace(lake, table=lake.table.filter(pc.invert(is_twin)))
+            return Snapshot(lake, wall_ns)
 
         self._snapshots = Refreshed(lambda: read(progress), lambda last: read())
 
@@ -80,20 +89,26 @@ class Catalog:
                 raise NoSuchSessionError(f"{entry.id} is not shown: {_LINKED}", "Copy it in.")
             return tuple((own.path, own.stat().st_size, own.stat().st_mtime_ns) for own in files)
 
-    @contextmanager
-    def opened(self, entry: Entry) -> Iterator[Session]:
+    def open(self, entry: Entry) -> Session:
+        """The session as it stands, with all that a live one has recorded so far."""
         self.state(entry)
-        folder = _folder_of(entry)
-        metadata = read_metadata(folder)
-        if metadata.sealed or not (folder / SPOOL).is_dir():
-            yield Session(Bundle(folder, metadata))
-            return
-        # Reading a spool can recover a dead process's rings into it, so a copy is read instead.
-        with scratch_folder() as scratch:
-            copy = Path(scratch, folder.name)
+        with _vanishing(entry):
+            return Session(peek(_folder_of(entry)))
+
+    def tables(self, entry: Entry, *names: str) -> Bundle:
+        """Some of a session's tables. From a bucket, nothing else is downloaded."""
+        if not bucket_address(entry.path):
+            self.state(entry)
             with _vanishing(entry):
-                shutil.copytree(folder, copy, copy_function=shutil.copyfile)
-            yield Session(select(copy, lambda name, rows: rows))
+                return peek_at(Path(entry.path), names)
+        from aco.store.lake.datasets import dataset_of
+
+        lake = self.last.lake.where(id=entry.id)
+        with _vanishing(entry):
+            held = {
+                name: dataset_of(lake, name).to_table() for name in names if name in entry.tables
+            }
+        return Bundle(None, Metadata(entry.id, "import"), held)
 
 
 def _folder_of(entry: Entry) -> Path:

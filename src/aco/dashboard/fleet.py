@@ -2,17 +2,20 @@
 
 from dataclasses import dataclass, replace
 
-import pyarrow.compute as pc
-
 from aco.dashboard.catalog import Catalog, Snapshot
+from aco.dashboard.fleet_findings import linked_findings, verdict_without_findings
 from aco.dashboard.refreshed import Refreshed
+from aco.dashboard.search import distinct, of_service, search_for, services_of
+from aco.errors import AcoError
 from aco.govern.fleet.result import Fleet
 from aco.jobs.fleet import survey_fleet
-from aco.present.terminal.fleet import findings
 from aco.present.web.dashboard import page
 from aco.present.web.heat import heat_maps
+from aco.present.words.kernel_labels import told_apart
 from aco.store.lake.index import Lake, how_to_fill
 from aco.store.lake.since import parse_since
+
+FILTERS = ("service", "model", "since")
 
 
 @dataclass(frozen=True)
@@ -39,24 +42,46 @@ class FleetPage:
         is_same = new is old or new.equals(old)
         return _Survey(snapshot, last.fleet if is_same else _survey(snapshot.lake))
 
-    def render(self, model: str | None, since: str | None) -> str:
-        if model or since:
-            snapshot = self._catalog.current()
+    def render(self, chosen: dict[str, str | None]) -> tuple[str, int]:
+        service, model, since = (chosen[name] for name in FILTERS)
+        try:
             since_ns = parse_since(since) if since else None
-            fleet = _survey(snapshot.lake.where(model=model).since(since_ns))
+        except AcoError as error:
+            return _page(self._catalog.last, chosen, problem=error), 422
+        if since:
+            snapshot = self._catalog.current()
+            whole = _survey(snapshot.lake.since(since_ns))
         else:
             survey, is_behind = self._whole.get()
             is_behind |= survey.snapshot.is_behind
-            snapshot, fleet = replace(survey.snapshot, is_behind=is_behind), survey.fleet
-        return page(
-            "fleet",
-            "Fleet",
-            snapshot=snapshot,
-            models=sorted(filter(None, pc.unique(snapshot.lake.table["model"]).to_pylist())),
-            model=model,
-            since=since,
+            snapshot, whole = replace(survey.snapshot, is_behind=is_behind), survey.fleet
+        fleet = whole
+        if service or model:
+            fleet = _survey(of_service(snapshot.lake.where(model=model), service).since(since_ns))
+        if not (fleet and whole):
+            return _page(snapshot, chosen), 200
+        kernels = {own.fingerprint: (own.short_name, own.library) for own in fleet.kernels}
+        html = _page(
+            snapshot,
+            chosen,
             fleet=fleet,
-            findings=fleet and [own[:2] for own in findings(fleet)],
-            heat=fleet and heat_maps(fleet),
-            how_to_fill=how_to_fill(snapshot.lake),
+            findings=linked_findings(fleet, whole, service, model),
+            otherwise=verdict_without_findings(fleet),
+            heat=heat_maps(fleet),
+            kernel_labels=told_apart(kernels),
         )
+        return html, 200
+
+
+def _page(snapshot: Snapshot, chosen: dict[str, str | None], **content: object) -> str:
+    table = snapshot.lake.table
+    return page(
+        "fleet",
+        "Fleet",
+        snapshot=snapshot,
+        options={"service": distinct(services_of(table)), "model": distinct(table["model"])},
+        chosen=chosen,
+        search_for=search_for,
+        how_to_fill=how_to_fill(snapshot.lake),
+        **content,
+    )

@@ -1,23 +1,23 @@
 """Searches, sorts and paginates the list of sessions, all in Arrow."""
 
 from dataclasses import dataclass
-from functools import reduce
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from aco.dashboard.catalog import Catalog
+from aco.dashboard.requests import FoundRequests, find_requests
+from aco.dashboard.search import SearchedSessions, parse_search, times_of
 from aco.errors import AcoError, closest
 from aco.store.lake.entries import Entry, from_row
-from aco.store.lake.index import storable
 
 PAGE_ROWS = 50
-_SEARCHED = (
-    *("id", "title", "kind", "status", "date", "host", "service", "model", "version", "hardware"),
-    *("driver", "commit", "branch", "bottleneck", "incident_trigger", "incident_message"),
-)
+NEWEST_FIRST = "-started"
 _OF_MAIN_STEP = {"steps": "count", "median": "median_ns", "p99": "p99_ns"}
-_COLUMNS = {"started": "start_wall_ns", "session": "title", "trigger": "incident_trigger"}
-_COLUMNS |= {name: name for name in ("host", "model", "kind", "bottleneck")}
+_COLUMNS = {"trigger": "incident_trigger", "cause": "incident_cause"}
+_COLUMNS |= {name: name for name in ("host", "service", "model", "kind", "bottleneck")}
+_SORTS = ["started", "session", *_COLUMNS, *_OF_MAIN_STEP]
 
 
 @dataclass(frozen=True)
@@ -26,40 +26,55 @@ class Listing:
     matches: int
     page: int
     pages: int
+    # None unless the search was for attributes.
+    requests: FoundRequests | None
 
 
-def list_page(table: pa.Table, query: str, sort: str, page: int) -> Listing:
-    """One page of the sessions that match `query`.
+def check_sort(sort: str) -> None:
+    if (name := sort.removeprefix("-")) not in _SORTS:
+        raise AcoError(f"sessions cannot be sorted by {name!r}", closest(name, _SORTS))
 
-    Each word must occur in some field, and a word such as `host:a` must equal that field. A `sort`
-    that starts with "-" is descending.
-    """
+
+def list_page(catalog: Catalog, table: pa.Table, query: str, sort: str, page: int) -> Listing:
+    """One page of the sessions that match `query`. A `sort` that starts with "-" is descending."""
+    is_match, requests = _search(catalog, table, query)
     rows = pa.array(range(table.num_rows), pa.int64())
-    keys = pa.table({"key": _sort_key(table, sort.removeprefix("-")), "row": rows})
-    if words := storable(query).split():
-        keys = keys.filter(reduce(pc.and_, (_matches(table, word) for word in words)))
+    keys = pa.table({"key": _sort_key(table, sort.removeprefix("-")), "row": rows}).filter(is_match)
     order = "descending" if sort.startswith("-") else "ascending"
     keys = keys.sort_by([("key", order), ("row", "descending")])
     pages = max(-(-keys.num_rows // PAGE_ROWS), 1)
     page = min(max(page, 1), pages)
     shown = table.take(keys["row"].slice((page - 1) * PAGE_ROWS, PAGE_ROWS))
-    return Listing(list(map(from_row, shown.to_pylist())), keys.num_rows, page, pages)
+    return Listing(list(map(from_row, shown.to_pylist())), keys.num_rows, page, pages, requests)
 
 
-def _matches(table: pa.Table, word: str) -> pa.ChunkedArray:
-    field, _, value = word.partition(":")
-    if value and field in _SEARCHED:
-        return pc.equal(table[field], value).fill_null(False)
-    found = (pc.match_substring(table[name], word, ignore_case=True) for name in _SEARCHED)
-    return reduce(pc.or_, (own.fill_null(False) for own in found))
+def _search(
+    catalog: Catalog, table: pa.Table, query: str
+) -> tuple[np.ndarray, FoundRequests | None]:
+    """Which sessions match. Terms that are not about sessions are looked for among attributes."""
+    sessions, is_match = SearchedSessions(table), np.ones(table.num_rows, bool)
+    of_requests, as_text = [], is_match.copy()
+    for term in parse_search(query):
+        found = sessions.matching(term)
+        if term.sign == "=" or not (term.names_a_field or found.any()):
+            of_requests.append(term)
+            as_text &= found
+        else:
+            is_match &= found
+    if not of_requests:
+        return is_match, None
+    requests = find_requests(catalog, table.filter(is_match), of_requests)
+    holders = pa.array([own.session.id for own in requests.requests], pa.string())
+    return is_match & (as_text | np.asarray(pc.is_in(table["id"], holders))), requests
 
 
 def _sort_key(table: pa.Table, name: str) -> pa.Array | pa.ChunkedArray:
+    if name == "started":
+        return times_of(table)
+    if name == "session":
+        return pc.coalesce(table["service"], table["title"], table["model"], table["id"])
     if name in _COLUMNS:
         return table[_COLUMNS[name]]
-    if name not in _OF_MAIN_STEP:
-        known = [*_COLUMNS, *_OF_MAIN_STEP]
-        raise AcoError(f"sessions cannot be sorted by {name!r}", closest(name, known))
     steps = table["steps"].combine_chunks()
     has_steps = pc.greater(pc.list_value_length(steps), 0)
     firsts = pc.if_else(has_steps, steps.offsets[:-1], None)

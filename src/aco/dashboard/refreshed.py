@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 _PATIENCE_S = 0.5
+# A page waits longer to replace a value that is older than the longest rest.
+_PATIENCE_WHEN_OLD_S = 5
 # After a refresh that took longer than that, the next waits this many times as long, up to a limit.
 _REST_RATIO, _LONGEST_REST_S = 10, 60
 Value = TypeVar("Value")
@@ -32,8 +34,10 @@ class Refreshed(Generic[Value]):
                 self._maker = threading.Thread(target=self._make_again, daemon=True)
                 self._maker.start()
             maker = self._maker
-        if maker and self._took_s <= _PATIENCE_S:
-            maker.join(_PATIENCE_S)
+        is_old = time.monotonic() - self._made_at > _LONGEST_REST_S
+        patience_s = _PATIENCE_WHEN_OLD_S if is_old else _PATIENCE_S
+        if maker and self._took_s <= patience_s:
+            maker.join(patience_s)
         is_behind = maker is not None and maker.is_alive()
         if self._problem:
             raise self._problem.with_traceback(None)
@@ -47,7 +51,8 @@ class Refreshed(Generic[Value]):
     def _run(self, make: Callable[[], Value]) -> None:
         began = time.monotonic()
         self.last: Value = make()
-        self._took_s = time.monotonic() - began
+        self._made_at = time.monotonic()
+        self._took_s = self._made_at - began
         rest_s = min(_REST_RATIO * self._took_s, _LONGEST_REST_S)
         self._rest_until = began + rest_s * (self._took_s > _PATIENCE_S)
         self._problem = None

@@ -51,7 +51,7 @@ def print_listing(console: Console, lake: Lake, count: int, note: str | None) ->
 def _row(entry: Entry) -> dict[str, str | None]:
     main = entry.steps[0] if entry.steps else None
     notes = [entry.incident_message, entry.status != "complete" and entry.status]
-    notes += [entry.synthetic and "synthetic"]
+    notes += [entry.synthetic and "synthetic", entry.handed_over and "aco-collect has its steps"]
     return {
         "id": entry.id,
         "kind": entry.kind,

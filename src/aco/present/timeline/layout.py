@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from aco.arrays.integers import NULL, integers
 from aco.errors import AcoError
 from aco.present.timeline import lanes
+from aco.present.timeline.attributes import OWNER_COLUMNS, SliceAttributes
 from aco.present.timeline.columns import NEVER, distinct, joined
 from aco.present.timeline.rows import batches, times_of
 from aco.present.timeline.sources import SLICES, arguments_of, columns_among
@@ -183,11 +184,15 @@ def slice_batches(bundle: Bundle, window: Window, layout: Layout) -> Iterator[Sl
     count = 0
     for table in SLICES:
         columns = columns_among(table, ["name", *arguments_of(table)])
+        attributes = SliceAttributes(bundle, table) if table in OWNER_COLUMNS else None
         for rows in batches(bundle, table, columns, window):
             numbers = slice(count, count := count + rows.num_rows)
             if not np.array_equal(integers(rows, "start_ns"), layout.starts_ns[numbers]):
                 raise _changed()
-            yield SliceBatch(table, numbers, _names(table, rows), _arguments(table, rows))
+            arguments = _arguments(table, rows)
+            for key, values in attributes.of(rows).items() if attributes else ():
+                arguments["attribute_" * (key in columns) + key] = values
+            yield SliceBatch(table, numbers, _names(table, rows), arguments)
     total = len(layout.tracks)
     if count + layout.bare_launches != total:
         raise _changed()

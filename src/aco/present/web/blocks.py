@@ -26,6 +26,8 @@ class SortedSlices:
 class Blocks(SortedSlices):
     """Merged slices. A block represents `counts` slices, and has the name of the longest."""
 
+    # The index of each block's first slice.
+    firsts: np.ndarray
     counts: np.ndarray
     busy_ns: np.ndarray
     # Only slices shorter than this were merged, with those that start in the same such interval.
@@ -71,6 +73,7 @@ def merge(slices: SortedSlices, budget: int, spared: np.ndarray) -> Blocks:
         starts_ns=slices.starts_ns[firsts],
         ends_ns=np.maximum.reduceat(slices.ends_ns, firsts),
         names=np.maximum.reduceat(ranked, firsts) & ((1 << NAME_BITS) - 1),
+        firsts=firsts,
         counts=np.diff(firsts, append=len(lengths)),
         busy_ns=np.add.reduceat(lengths, firsts),
         cell_ns=cell_ns,

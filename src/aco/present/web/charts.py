@@ -41,6 +41,7 @@ class Curve:
     """A line, or a set of dots or bars.
 
     A NaN breaks a line. For steps and bars, `x` holds the edges, so it has one more value than `y`.
+    A line or steps with `lows` and `highs` has a band between those.
     """
 
     label: str
@@ -52,6 +53,8 @@ class Curve:
     notes: Sequence[str] = ()
     radii: Sequence[float] = ()
     links: Sequence[str] = ()
+    lows: ArrayLike = ()
+    highs: ArrayLike = ()
 
 
 @dataclass(frozen=True)
@@ -144,6 +147,32 @@ def _path(curve: Curve, x: np.ndarray, y: np.ndarray) -> str:
     )
 
 
+def _band(curve: Curve, x: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> str:
+    """The area between each point's lowest and highest value. A lone point is a vertical line."""
+    if curve.kind == "steps":
+        x, lows, highs = np.repeat(x, 2)[1:-1], np.repeat(lows, 2), np.repeat(highs, 2)
+    known = np.flatnonzero(np.isfinite(x) & np.isfinite(lows) & np.isfinite(highs))
+    outlines = []
+    for run in np.split(known, np.flatnonzero(np.diff(known) > 1) + 1) if len(known) else ():
+        points = np.stack(
+            [np.append(x[run], x[run][::-1]), 1 - np.append(highs[run], lows[run][::-1])], 1
+        )
+        outlines.append(
+            "M"
+            + "L".join(f"{a} {b}" for a, b in np.rint(points * _GRID).astype(int).tolist())
+            + "z"
+        )
+    paint = f'fill="{curve.colour}" fill-opacity=".22" stroke="{curve.colour}" stroke-opacity=".45"'
+    return _stretched("".join(outlines), f'class="range" {paint}')
+
+
+def _stretched(path: str, paint: str) -> str:
+    return (
+        f'<svg viewBox="0 0 {_GRID} {_GRID}" preserveAspectRatio="none" overflow="visible">'
+        f'<path d="{path}" {paint} vector-effect="non-scaling-stroke"/></svg>'
+    )
+
+
 def _marks(curve: Curve, x: np.ndarray, y: np.ndarray) -> Iterator[str]:
     if curve.notes:
         for index in np.flatnonzero(np.isfinite(x) & np.isfinite(y)).tolist():
@@ -163,10 +192,7 @@ def _marks(curve: Curve, x: np.ndarray, y: np.ndarray) -> Iterator[str]:
         "dots": f'{line} stroke-width="{6 if len(y) < 100 else 3.5}" stroke-opacity=".75"',
         "dashes": f'{line} stroke-width="1.4" stroke-dasharray="5 5"',
     }.get(curve.kind, f'{line} stroke-width="1.7"')
-    yield (
-        f'<svg viewBox="0 0 {_GRID} {_GRID}" preserveAspectRatio="none" overflow="visible">'
-        f'<path d="{_path(curve, x, y)}" {paint} vector-effect="non-scaling-stroke"/></svg>'
-    )
+    yield _stretched(_path(curve, x, y), paint)
 
 
 def plot_area(chart: Chart) -> str:
@@ -174,7 +200,8 @@ def plot_area(chart: Chart) -> str:
     guides_x = [guide.x for guide in chart.guides if guide.x is not None]
     guides_y = [guide.y for guide in chart.guides if guide.y is not None]
     x = _Scale(chart.x, [*(curve.x for curve in chart.curves), guides_x])
-    y = _Scale(chart.y, [*(curve.y for curve in chart.curves), guides_y])
+    heights = (part for curve in chart.curves for part in (curve.y, curve.lows, curve.highs))
+    y = _Scale(chart.y, [*heights, guides_y])
 
     def across(share: float) -> str:
         return f'x2="100%" y1="{1 - share:.2%}" y2="{1 - share:.2%}"'
@@ -190,6 +217,8 @@ def plot_area(chart: Chart) -> str:
         parts.append(f'<text x="{share:.2%}" y="100%" dy="18">{_text(text)}</text>')
     parts.append(f'<text x="50%" y="100%" dy="36">{_text(chart.x.label)}</text></g>')
     for curve in chart.curves:
+        if np.any(np.less(curve.lows, curve.highs)):
+            parts.append(_band(curve, x.share(curve.x), y.share(curve.lows), y.share(curve.highs)))
         parts += _marks(curve, x.share(curve.x), y.share(curve.y))
     for guide in chart.guides:
         if guide.x is not None:

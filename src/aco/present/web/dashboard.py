@@ -16,7 +16,10 @@ MENU = {
 
 
 def address(path: str, **query: object) -> str:
-    given = {key: value for key, value in query.items() if value}
+    """A page's address. Empty values are left out, and a list's are joined by spaces."""
+    given = {
+        key: " ".join(own) if isinstance(own, list) else own for key, own in query.items() if own
+    }
     return f"{path}?{urlencode(given, errors='replace')}" if given else path
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from aco.analyze.pace import gpu_sets_pace
 from aco.analyze.summary import Summary
 from aco.analyze.time_lost.incident import IncidentFindings
+from aco.present.web.basis import PLAIN, Basis
 from aco.present.words import facts, units
 from aco.present.words.incident import explanation
 
@@ -87,14 +88,15 @@ def of_bottleneck(summary: Summary) -> Headline:
     )
 
 
-def best_tries(summary: Summary, short_names: dict[str, str]) -> list[Try]:
+def best_tries(summary: Summary, short_names: dict[str, str], basis: Basis = PLAIN) -> list[Try]:
     """What to try first: the bottleneck's advice, then the largest kernels, operators or spans."""
     found, tries = summary.bottleneck, []
     for advice in found.advice[:_TRIES]:
         gain = "Worth trying" if advice.cause else "To find out more"
         if advice.saves_at_most_ns is not None and found.basis_ns:
             share = advice.saves_at_most_ns / found.basis_ns
-            gain = f"Saves up to {share:.0%}, or {units.duration(advice.saves_at_most_ns)}"
+            saved = f"{units.duration(basis.of(advice.saves_at_most_ns))} {basis.unit}".rstrip()
+            gain = f"Saves up to {share:.0%}, or {saved}"
         tries.append(Try(advice.action, gain))
     noun, times, whole_ns = _costs(summary)
     places = "largest", "second largest", "third largest"
@@ -122,7 +124,7 @@ def _costs(summary: Summary) -> tuple[str, Counter[str], int | None]:
     return "span", times, host.total_ns
 
 
-def main_figures(summary: Summary) -> list[Tile]:
+def main_figures(summary: Summary, basis: Basis = PLAIN) -> list[Tile]:
     steps, kernels, tiles = summary.steps, summary.kernels, list[Tile]()
     runs_ahead = gpu_sets_pace(steps.device_median_ns, steps.median_ns)
     if runs_ahead:
@@ -146,11 +148,16 @@ def main_figures(summary: Summary) -> list[Tile]:
             ("Steps", units.count(steps.count), f"{steps.failed:,} failed" * bool(steps.failed)),
         ]
     if device_time := summary.timeline and (summary.timeline.steady or summary.timeline):
-        window = f"of {units.duration(device_time.window_ns)}"
+        window = f"of {units.duration(basis.of(device_time.window_ns))} {basis.unit}".rstrip()
         tiles.append(("GPU busy", units.share(device_time.busy_ns, device_time.window_ns), window))
     if kernels.count:
-        calls = f"in {kernels.count:,} calls" + ", sampled" * kernels.sampled
-        tiles.append(("Kernel time", units.duration(kernels.total_ns), calls))
+        calls = (
+            f"{basis.unit}; {kernels.count:,} calls in all"
+            if basis.unit
+            else f"in {kernels.count:,} calls"
+        )
+        time = units.duration(basis.of(kernels.total_ns))
+        tiles.append(("Kernel time", time, calls + ", sampled" * kernels.sampled))
     if summary.system.peak_rss_bytes:
         tiles.append(("Peak memory", units.size(summary.system.peak_rss_bytes), None))
     return tiles

@@ -3,66 +3,36 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow.compute as pc
 
 from aco.analyze import latency
-from aco.analyze.fingerprints.groups import KernelGroup
-from aco.analyze.kernels import kernel_groups
-from aco.analyze.summary import Summary
 from aco.analyze.telemetry import sampled_gpus
 from aco.arrays.columns import durations_ns
-from aco.errors import AcoError
 from aco.lab.noise import describe
 from aco.present.web import environment, findings, plots, time_shares
-from aco.present.web.charts import GREY, Chart
+from aco.present.web.basis import for_each_step, span_basis
+from aco.present.web.charts import Chart
 from aco.present.web.drill_down import drill_down
+from aco.present.web.node_counts import node_counts
+from aco.present.web.page_inputs import PageInputs
 from aco.present.web.roofline import roofline_chart
-from aco.present.web.timeline import Look, pack_timeline
 from aco.present.words import (
     attribution,
     bottleneck,
-    facts,
     gpu_findings,
     gpu_time,
     roofline,
     time_lost,
 )
-from aco.store.bundle import Bundle
-from aco.store.metadata import VERDICT_FILE
-
-if TYPE_CHECKING:
-    from aco.present.web.diff import Diff
 
 _PLOTTED_STEP_NAMES = 6
-# A longer kernel name is replaced by its fingerprint's short name.
-_LONGEST_KERNEL_NAME = 60
-
-
-class PageInputs:
-    """What several panels, or a panel and the first screen, have in common."""
-
-    def __init__(self, bundle: Bundle, summary: Summary) -> None:
-        self.bundle, self.summary = bundle, summary
-        self.groups = kernel_groups(bundle) if summary.kernels.count else []
-        self.families = time_shares.coloured(summary.kernels.by_family)
-        self.looks = _looks(self.groups, {bar.label: bar.colour for bar in self.families})
-        self.short_names = {name: short_name for name, (short_name, _) in self.looks.items()}
-        self.timeline = pack_timeline(bundle, self.looks, _slow_step_times(summary))
-        # Time zero of the timeline and of every chart.
-        self.origin_ns = self.timeline.origin_ns if self.timeline else _first_ns(bundle)
-        self.caveats = facts.caveats(summary)
-        try:
-            self.diff = _saved_diff(bundle)
-        except AcoError as error:
-            self.diff = None
-            self.caveats.insert(0, f"no diff is shown: {error.message}. {error.fix}")
 
 
 @dataclass(frozen=True)
 class Content:
-    # For the panel's template, which also gets `summary`, `metadata` and `facts`.
+    # For the panel's template, which also gets `summary`, `metadata`, `basis` and `facts`.
     variables: dict[str, Any] = field(default_factory=dict)
     # The charts to save as files too, by the title that each file is named after.
     charts: dict[str, Chart] = field(default_factory=dict)
@@ -88,7 +58,7 @@ def _diff(inputs: PageInputs) -> Content | None:
 
 def _time(inputs: PageInputs) -> Content | None:
     summary = inputs.summary
-    by_layer, metrics = time_shares.by_system_layer(summary), findings.metric_tiles(summary)
+    by_layer, metrics = inputs.by_layer, findings.metric_tiles(summary)
     if not (by_layer or inputs.families or metrics):
         return None
     return Content(
@@ -97,7 +67,9 @@ def _time(inputs: PageInputs) -> Content | None:
             "families": inputs.families,
             "libraries": time_shares.coloured(summary.kernels.by_library),
             "metrics": metrics,
-            "bottleneck": bottleneck,
+            "device_rows": summary.timeline
+            and bottleneck.device_rows(for_each_step(summary.timeline, inputs.basis.steps)),
+            "advice_basis": inputs.advice_basis,
         }
     )
 
@@ -110,7 +82,7 @@ def _timeline(inputs: PageInputs) -> Content | None:
 
 def _layers(inputs: PageInputs) -> Content | None:
     found = inputs.summary.attribution
-    if not (found and (tree := drill_down(found, inputs.short_names))):
+    if not (found and (tree := drill_down(found, inputs.short_names, inputs.basis))):
         return None
     return Content({"drill_down": tree, "attribution": attribution})
 
@@ -119,20 +91,24 @@ def _roofline(inputs: PageInputs) -> Content | None:
     found = inputs.summary.roofline
     if not (found and (found.operators or found.models)):
         return None
-    chart = roofline_chart(found)
+    chart = roofline_chart(found, inputs.basis)
     return Content({"roofline_chart": chart, "roofline": roofline}, _by_title([chart]))
 
 
 def _graph(inputs: PageInputs) -> Content | None:
     found = inputs.summary.attribution
-    return Content({"attribution": attribution}) if found and found.graphs else None
+    return (
+        Content({"attribution": attribution, "node_counts": node_counts})
+        if found and found.graphs
+        else None
+    )
 
 
 def _kernels(inputs: PageInputs) -> Content | None:
     is_import_without_kernels = inputs.summary.sources and inputs.summary.kernels.count == 0
     if not (inputs.groups or is_import_without_kernels):
         return None
-    return Content({"groups": inputs.groups, "looks": inputs.looks})
+    return Content({"groups": inputs.groups, "looks": inputs.looks, "labels": inputs.group_labels})
 
 
 def _latency(inputs: PageInputs) -> Content | None:
@@ -163,7 +139,9 @@ def _time_lost(inputs: PageInputs) -> Content | None:
 
 def _calls(inputs: PageInputs) -> Content | None:
     tables = inputs.summary.spans, inputs.summary.copies, inputs.summary.runtime_calls
-    return Content() if any(totals and totals.top for totals in tables) else None
+    if not any(totals and totals.top for totals in tables):
+        return None
+    return Content({"span_basis": span_basis(inputs.bundle)})
 
 
 def _telemetry(inputs: PageInputs) -> Content | None:
@@ -238,42 +216,3 @@ PANELS = [
 
 def _by_title(charts: Iterable[Chart | None], prefix: str = "") -> dict[str, Chart]:
     return {prefix + chart.title: chart for chart in charts if chart}
-
-
-def _saved_diff(bundle: Bundle) -> "Diff | None":
-    if (document := bundle.document(VERDICT_FILE)) is None:
-        return None
-    # Imported late because it loads pydantic, and most sessions have no saved verdict.
-    from aco.govern.regression.saved_verdict import saved_verdict
-    from aco.present.web.diff import diff_view
-
-    return diff_view(saved_verdict(document))
-
-
-def _looks(groups: list[KernelGroup], colours: dict[str, str]) -> dict[str, Look]:
-    """The name and colour with which to draw each kernel."""
-    return {
-        name: (
-            name if len(name) <= _LONGEST_KERNEL_NAME else group.fingerprint.short_name,
-            colours.get(group.fingerprint.family, GREY),
-        )
-        for group in groups
-        for name in group.names
-    }
-
-
-def _slow_step_times(summary: Summary) -> list[tuple[int, int]]:
-    """The start and end of each slow step. The timeline keeps their detail."""
-    steps = summary.forensics.slowest_steps if summary.forensics else []
-    if summary.incident and summary.incident.slow_step:
-        steps = [summary.incident.slow_step, *steps]
-    return [(step.start_ns, step.start_ns + step.duration_ns) for step in steps]
-
-
-def _first_ns(bundle: Bundle) -> int:
-    """Time zero for the charts of a session that has no timeline."""
-    tables = (
-        bundle.table(name, ["start_ns"]) for name in ("rollups", "system_events", "gpu_events")
-    )
-    firsts = {pc.min(table["start_ns"]).as_py() for table in tables}
-    return bundle.metadata.start_ns or min(firsts - {None}, default=0)

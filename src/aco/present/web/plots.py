@@ -33,6 +33,8 @@ _ACTIVITY_PANELS = {
 _MOST_POINTS = 5000
 _THINNED_GROUPS = 750
 _MOST_BINS = 300
+# The processes' samples are added up in at most this many intervals for each bin.
+_MOST_PARTS = 1000
 _PANEL_HEIGHT = 120
 
 
@@ -122,8 +124,11 @@ def system_plots(samples: pa.Table, origin_ns: int) -> list[Chart]:
     starts, ends = samples["start_ns"].to_numpy(), samples["end_ns"].to_numpy()
     if samples.num_rows < 2 or ends.max() <= starts.min():
         return []
-    bins = min(_MOST_BINS, max(int((ends.max() - starts.min()) / np.median(ends - starts)), 2))
-    edges = np.linspace(0, ends.max() - starts.min(), bins + 1)
+    count = max(int((ends.max() - starts.min()) / max(np.median(ends - starts), 1)), 2)
+    bins = min(count, _MOST_BINS)
+    # Parts of half a sample's length show each sample's own value, however the two are aligned.
+    parts = min(-(-2 * count // bins), _MOST_PARTS) if count > bins else 1
+    edges = np.linspace(0, ends.max() - starts.min(), bins * parts + 1)
     begin, finish = (starts - starts.min()).astype(float), (ends - starts.min()).astype(float)
     lengths = np.maximum(finish - begin, 1)
 
@@ -131,7 +136,7 @@ def system_plots(samples: pa.Table, origin_ns: int) -> list[Chart]:
         return np.asarray(sum(samples[name].to_numpy().astype(float) for name in names))
 
     def mean_sum(levels: np.ndarray) -> np.ndarray:
-        """For each bin, the mean over time of the processes' summed levels, or NaN."""
+        """For each part of a bin, the mean over time of the processes' summed levels, or NaN."""
         known = ~np.isnan(levels)
         area = _area(begin[known], finish[known], levels[known], edges)
         covered = _area(begin[known], finish[known], np.ones(known.sum()), edges)
@@ -162,16 +167,23 @@ def system_plots(samples: pa.Table, origin_ns: int) -> list[Chart]:
             "stolen": host_share("host_steal_ns"),
         },
     }
-    times_ns = edges + float(starts.min() - origin_ns)
+    times_ns = edges[::parts] + float(starts.min() - origin_ns)
     drawn = []
     for (title, unit), levels in panels.items():
         curves = [
-            Curve(label, times_ns, values, "steps", colour)
+            _with_ranges(Curve(label, times_ns, (), "steps", colour), values.reshape(bins, parts))
             for (label, values), colour in zip(levels.items(), (BLUE, ORANGE, GREEN), strict=False)
             if not np.isnan(values).all()
         ]
-        drawn += [_panel(title, unit, curves)] if curves else []
+        drawn += [small_chart(title, unit, curves)] if curves else []
     return drawn
+
+
+def _with_ranges(curve: Curve, values: np.ndarray) -> Curve:
+    """Give a curve the mean and range of each row of `values`, without their NaNs."""
+    with np.errstate(invalid="ignore"):
+        means = np.nansum(values, axis=1) / np.isfinite(values).sum(axis=1)
+    return replace(curve, y=means, lows=np.fmin.reduce(values, 1), highs=np.fmax.reduce(values, 1))
 
 
 def gpu_plots(gpus: list[SampledGpu], origin_ns: int) -> list[Chart]:
@@ -192,44 +204,43 @@ def activity_plots(
 def _gpu_panels(
     panels: Mapping[tuple[str, str], tuple[str, ...]], gpus: list[SampledGpu], origin_ns: int
 ) -> list[Chart]:
-    """A chart for each panel, with a line for each GPU. A point is the mean of nearby samples."""
+    """A chart for each panel, with a line and a band for each GPU."""
     numbers = [gpu.device for gpu in gpus]
     labels = [gpu.label if numbers.count(gpu.device) > 1 else f"GPU {gpu.device}" for gpu in gpus]
     drawn = []
     for (title, unit), columns in panels.items():
         curves = []
         for number, gpu in enumerate(gpus[:MOST_GPUS]):
-            if points := _thinned(gpu.rows, columns, origin_ns):
+            values = np.fmax.reduce([gpu.rows[column].to_numpy() for column in columns])
+            values = values / (1e9 if unit == "GB/s" else 1)
+            if curve := thinned(integers(gpu.rows, "start_ns"), values, origin_ns):
                 lap, colour = divmod(number, len(PALETTE))
                 label = labels[number] + " (dashed)" * lap if len(gpus) > 1 else ""
-                times, values = points[0], points[1] / (1e9 if unit == "GB/s" else 1)
-                curves.append(
-                    Curve(label, times, values, "dashes" if lap else "line", PALETTE[colour])
-                )
-        drawn += [_panel(title, unit, curves)] if curves else []
+                curve = replace(curve, label=label, colour=PALETTE[colour])
+                curves.append(replace(curve, kind="dashes") if lap else curve)
+        drawn += [small_chart(title, unit, curves)] if curves else []
     return drawn
 
 
-def _panel(title: str, unit: str, curves: list[Curve]) -> Chart:
+def small_chart(title: str, unit: str, curves: list[Curve]) -> Chart:
     axis = Axis(unit, low=0, high=100 if unit == "%" else None)
     return replace(_over_time(title, axis, curves), height=_PANEL_HEIGHT)
 
 
-def _thinned(
-    samples: pa.Table, columns: tuple[str, ...], origin_ns: int
-) -> tuple[np.ndarray, np.ndarray] | None:
-    """Average samples into bins. Returns times and values with a NaN in each gap, or None."""
-    times = integers(samples, "start_ns")
-    values = np.fmax.reduce([samples[column].to_numpy() for column in columns])
-    known = (times != NULL) & ~np.isnan(values)
+def thinned(times: np.ndarray, values: np.ndarray, origin_ns: int) -> Curve | None:
+    """A line through the mean of each bin's samples, with their range. It breaks at gaps."""
+    known = np.flatnonzero((times != NULL) & ~np.isnan(values))
+    known = known[np.argsort(times[known], kind="stable")]
     times, values = times[known] - origin_ns, values[known]
     if len(times) < 2 or np.ptp(times) == 0:
         return None
     width = np.ptp(times) // _MOST_BINS + 1
-    _, bins, counts = np.unique(times // width, return_inverse=True, return_counts=True)
-    times, values = np.bincount(bins, times) / counts, np.bincount(bins, values) / counts
+    _, firsts, counts = np.unique(times // width, return_index=True, return_counts=True)
+    times = np.add.reduceat(times.astype(float), firsts) / counts
     gaps = np.flatnonzero(np.diff(times) > 5 * np.median(np.diff(times))) + 1
-    return np.insert(times, gaps, times[gaps]), np.insert(values, gaps, np.nan)
+    sums, lows, highs = (own.reduceat(values, firsts) for own in (np.add, np.minimum, np.maximum))
+    means, lows, highs = (np.insert(own, gaps, np.nan) for own in (sums / counts, lows, highs))
+    return Curve("", np.insert(times, gaps, times[gaps]), means, lows=lows, highs=highs)
 
 
 def _area(

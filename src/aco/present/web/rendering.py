@@ -2,7 +2,10 @@
 
 import base64
 import hashlib
+import json
 import re
+import time
+import zlib
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
@@ -17,7 +20,15 @@ from aco.present.web import charts
 from aco.present.words import units
 from aco.version import __version__
 
-_SCRIPTS = ("page.js", "tracks.js", "timeline.js")
+_SCRIPTS = (
+    "page.js",
+    "tables.js",
+    "dashboard.js",
+    "tracks.js",
+    "find.js",
+    "timeline.js",
+    "flame.js",
+)
 _SCALES = {name: size for size, name in (*units.TIME_UNITS, *units.SIZE_UNITS)}
 _QUANTITY = re.compile(r"([-+]?\d[\d,]*\.?\d*) ?(\w*)")
 
@@ -40,6 +51,12 @@ def policy(served: bool) -> str:
         f"style-src 'sha256-{digest(_asset('page.css'))}'; img-src data:; base-uri 'none'; "
         f"connect-src {own}; form-action {own}"
     )
+
+
+def packed(document: object) -> Markup:
+    """JSON, deflated and in base 64, for `unpack` in page.js. No text in it can end its element."""
+    text = json.dumps(document, separators=(",", ":"))
+    return Markup(base64.b64encode(zlib.compress(text.encode(), 1)).decode())
 
 
 def _asset(*names: str) -> str:
@@ -66,6 +83,11 @@ def _quantity(text: str) -> float | None:
     """The number that a text such as "1.5 ms" starts with, in base units, for sorting a table."""
     match = _QUANTITY.match(text)
     return float(match[1].replace(",", "")) * _SCALES.get(match[2], 1) if match else None
+
+
+def attribute_text(value: str | float) -> str:
+    """An attribute's value, as a search or `--where` takes it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def moment(wall_ns: int | None) -> str:
@@ -117,6 +139,8 @@ def _environment() -> jinja2.Environment:
         "sentence": units.sentence,
         "prose": _prose,
         "quantity": _quantity,
+        "packed": packed,
+        "attribute": attribute_text,
         "numeric": lambda heading: f"#{heading}",
         "plot_area": lambda chart: Markup(charts.plot_area(chart)),
     }
@@ -124,5 +148,6 @@ def _environment() -> jinja2.Environment:
         "style": Markup(_asset("page.css")),
         "script": Markup(_asset(*_SCRIPTS)),
         "version": __version__,
+        "seconds_since": lambda wall_ns: max(time.time_ns() - wall_ns, 0) // 10**9,
     }
     return environment

@@ -10,7 +10,8 @@ from aco.analyze.sections import require_every_section
 from aco.analyze.summary import Summary
 from aco.present.web import findings
 from aco.present.web.charts import as_file
-from aco.present.web.panels import PANELS, PageInputs
+from aco.present.web.page_inputs import PageInputs
+from aco.present.web.panels import PANELS
 from aco.present.web.rendering import render
 from aco.present.words import facts, gpu_findings, units
 from aco.store.bundle import Bundle
@@ -26,12 +27,18 @@ class Report:
     plots: dict[str, str]
 
 
-def render_report(bundle: Bundle, summary: Summary, **frame: Any) -> Report:
-    """Render the page and its charts. `frame` is the menu and buttons that the dashboard adds."""
+def render_report(
+    bundle: Bundle, summary: Summary, step_id: int | None = None, **frame: Any
+) -> Report:
+    """Render the page and its charts. `frame` is the menu and buttons that the dashboard adds.
+
+    With `step_id`, the page starts with that step.
+    """
     shown = (key for panel in PANELS for key in panel.shows)
     require_every_section("the report", [*_SHOWN_AT_THE_TOP, *shown])
-    inputs = PageInputs(bundle, summary)
+    inputs = PageInputs(bundle, summary, step_id)
     common: dict[str, Any] = {"summary": summary, "metadata": bundle.metadata, "facts": facts}
+    common["basis"] = inputs.basis
     panels = []
     plots: dict[str, str] = {}
     for panel in PANELS:
@@ -42,8 +49,8 @@ def render_report(bundle: Bundle, summary: Summary, **frame: Any) -> Report:
     html = render(
         "session/page.html",
         headlines=_headlines(inputs),
-        figures=findings.main_figures(summary),
-        tries=findings.best_tries(summary, inputs.short_names),
+        figures=findings.main_figures(summary, inputs.basis),
+        tries=findings.best_tries(summary, inputs.short_names, inputs.advice_basis),
         caveats=inputs.caveats,
         panels=panels,
         **common,

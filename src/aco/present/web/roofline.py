@@ -5,6 +5,7 @@ from typing import Literal
 import numpy as np
 
 from aco.analyze.twin.roofline import OperatorRoofline, Roofline
+from aco.present.web.basis import Basis
 from aco.present.web.charts import BLUE, GREEN, GREY, ORANGE, PURPLE, Axis, Chart, Curve
 from aco.present.words import units
 from aco.present.words.roofline import operator_row
@@ -20,7 +21,7 @@ _ROOF_COLOURS = (GREY, PURPLE)
 _LEAST_SHARE = 0.001
 
 
-def roofline_chart(roofline: Roofline) -> Chart | None:
+def roofline_chart(roofline: Roofline, basis: Basis) -> Chart | None:
     """Plot the operators that do arithmetic. None if there are none."""
     placed = [own for own in roofline.operators if own.flops_per_byte and own.flops_per_s]
     least_ns = _LEAST_SHARE * sum(own.total_ns for own in placed)
@@ -32,7 +33,9 @@ def roofline_chart(roofline: Roofline) -> Chart | None:
         if own := [operator for operator in placed if operator_row(operator)["limit"] == limit]:
             x, y = np.array([(one.flops_per_byte, one.flops_per_s) for one in own], float).T
             radii = [3 + 12 * (one.total_ns / (roofline.total_ns or 1)) ** 0.5 for one in own]
-            curves.append(Curve(label, x, y, "dots", colour, [*map(_note, own)], radii))
+            curves.append(
+                Curve(label, x, y, "dots", colour, [_note(one, basis) for one in own], radii)
+            )
     x_axis, y_axis = Axis("FLOPs for each byte moved", log=True), Axis("FLOP/s", log=True)
     return Chart("Roofline", x_axis, y_axis, curves, height=260)
 
@@ -55,8 +58,8 @@ def _roofs(roofline: Roofline, placed: list[OperatorRoofline]) -> list[Curve]:
     return roofs
 
 
-def _note(operator: OperatorRoofline) -> str:
-    rate, total = units.rate(operator.flops_per_s or 0, "FLOP"), units.duration(operator.total_ns)
-    return (
-        f"{operator_row(operator)['operator'][:120]}, {operator.precision}: {rate}, {total} in all"
-    )
+def _note(operator: OperatorRoofline, basis: Basis) -> str:
+    name = operator_row(operator)["operator"][:120]
+    rate = units.rate(operator.flops_per_s or 0, "FLOP")
+    time = f"{units.duration(basis.of(operator.total_ns))} {basis.unit or 'in all'}"
+    return f"{name}, {operator.precision}: {rate}, {time}"

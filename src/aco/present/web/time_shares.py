@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from aco.analyze.bottleneck.remedies import REMEDIES
 from aco.analyze.summary import Summary
+from aco.present.web.basis import Basis
 from aco.present.web.charts import BLUE, GREEN, GREY, ORANGE, PALETTE, PURPLE, RED
 from aco.present.words import units
 
@@ -42,25 +43,28 @@ class LayerBar:
 @dataclass(frozen=True)
 class LayerBars:
     # A sentence on the time that the layers add up to.
-    basis: str
+    what: str
+    basis: Basis
     layers: list[LayerBar]
 
 
-def by_system_layer(summary: Summary) -> LayerBars | None:
-    """Regroup the causes by layer, over the devices' windows or else over the steps' time."""
+def by_system_layer(summary: Summary, basis: Basis, steps: int) -> LayerBars | None:
+    """Regroup the causes by layer, over the devices' windows or else over the steps' time.
+
+    `basis` is that of the devices, and `steps` the number of steps that have a row.
+    """
     if whole := summary.timeline:
         device_time = whole.steady or whole
         exposed_ns = device_time.exposed_communication_ns
         times = device_time.idle_by_cause + Counter(
             kernels=device_time.busy_ns - exposed_ns, communication=exposed_ns
         )
-        count, window = len(device_time.devices), units.duration(device_time.window_ns)
-        whose = "the device's" if count == 1 else "each device's"
-        summed = f", summed over {count} devices" * (count > 1)
-        basis = f"The {window} from {whose} first kernel to its last{summed}."
-        if whole.steady:
-            basis = f"The {window} of {whose} loop, without set-up{summed}."
-        return LayerBars(basis, _by_layer(times))
+        window = units.duration(basis.of(device_time.window_ns))
+        what = "from a device's first kernel to its last"
+        what = "of a device's loop, without set-up" if whole.steady else what
+        return LayerBars(
+            f"The time {what}: {window} {basis.unit}".rstrip() + ".", basis, _by_layer(times)
+        )
     forensics = summary.forensics
     if not forensics or forensics.waiting_ns is None or not forensics.step_ns:
         return None
@@ -71,8 +75,9 @@ def by_system_layer(summary: Summary) -> LayerBars | None:
     for cause, time_ns in (*losses, ("waiting", forensics.waiting_ns), ("running", left_ns)):
         times[cause] = min(time_ns, left_ns)
         left_ns -= times[cause]
-    basis = f"The {units.duration(forensics.step_ns)} for which a step was open."
-    return LayerBars(basis, _by_layer(times))
+    basis = Basis(steps, steps) if steps > 1 else Basis()
+    open_for = f"{units.duration(basis.of(forensics.step_ns))} {basis.unit}".rstrip()
+    return LayerBars(f"The time for which a step was open: {open_for}.", basis, _by_layer(times))
 
 
 def _by_layer(times: Counter[str]) -> list[LayerBar]:

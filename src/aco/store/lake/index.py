@@ -87,6 +87,11 @@ def stamp_of(state: object) -> int:
     return int.from_bytes(digest, signed=True)
 
 
+def provisional(stamp: int) -> int:
+    """The stamp of an entry whose figures are right, but whose tables may not be written yet."""
+    return ~stamp
+
+
 def cache_folder(root: str) -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return Path(home, "aco", hashlib.sha256(os.fsencode(root)).hexdigest()[:16])
@@ -98,6 +103,7 @@ def refreshed(
     describe: Callable[[list[str]], Iterable[tuple[Entry, int] | Skipped]],
     skipped: list[Skipped],
     progress: Progress,
+    keeps_provisional: bool = False,
 ) -> Lake:
     """Loads the index, and has `describe` make the entries of new and changed sessions.
 
@@ -105,7 +111,14 @@ def refreshed(
     """
     stored = _read(root)
     pairs = zip(stored["path"].to_pylist(), stored["stamp"].to_pylist(), strict=True)
-    is_current = np.array([stamps.get(path) == stamp for path, stamp in pairs], bool)
+    is_current = np.array(
+        [
+            stamps.get(path) == stamp
+            or (keeps_provisional and stamps.get(path) == provisional(stamp))
+            for path, stamp in pairs
+        ],
+        bool,
+    )
     parts = [stored if is_current.all() else stored.filter(is_current)]
     known = set(parts[0]["path"].to_pylist())
     wanted = [path for path in stamps if path not in known]

@@ -2,7 +2,7 @@
 "use strict";
 
 async function setUpTimeline(section) {
-  const data = await unpack(section.querySelector("script").textContent);
+  const data = await unpackTracks(section.querySelector("script").textContent);
   const frame = section.querySelector(".tracks"), canvas = frame.querySelector("canvas");
   const search = section.querySelector("input"), readout = section.querySelector("#pointed");
   const hint = readout.textContent, pen = canvas.getContext("2d"), pointers = new Map();
@@ -13,7 +13,8 @@ async function setUpTimeline(section) {
     isQueued = false;
     view.scroll = frame.scrollTop;
     drawTracks(pen, data, view);
-    Object.assign(frame.dataset, { from: Math.round(view.from), to: Math.round(view.to) });
+    const chosenY = view.chosen ? view.chosen.track.top + view.chosen.depth * ROW - view.scroll : "";
+    Object.assign(frame.dataset, { from: Math.round(view.from), to: Math.round(view.to), chosenY });
   }
 
   function redraw() {
@@ -33,7 +34,7 @@ async function setUpTimeline(section) {
     canvas.height = view.height * devicePixelRatio;
     pen.scale(devicePixelRatio, devicePixelRatio);
     view.ink = { font: getComputedStyle(frame).fontFamily };
-    for (const name of ["card", "well", "line", "text", "muted", "bad"]) {
+    for (const name of ["card", "well", "line", "text", "muted", "bad", "accent"]) {
       canvas.style.color = `var(--${name})`;
       view.ink[name] = getComputedStyle(canvas).color;
     }
@@ -45,78 +46,105 @@ async function setUpTimeline(section) {
     view.from = Math.min(Math.max(from, data.from), data.to - length);
     view.to = view.from + length;
     redraw();
-    clearTimeout(sharing);
-    sharing = setTimeout(() => history.replaceState(null, "", `#t=${Math.round(view.from)},${Math.round(view.to)}`), 300);
+    share();
   }
 
-  function zoom(factor, around = (view.from + view.to) / 2) {
+  function zoom(factor, fixed = (view.from + view.to) / 2) {
     factor = Math.max(factor, 20 / (view.to - view.from));
-    show(around - (around - view.from) * factor, around + (view.to - around) * factor);
+    show(fixed - (fixed - view.from) * factor, fixed + (view.to - fixed) * factor);
   }
 
   const pan = (pixels) => show(view.from + pixels / view.scale, view.to + pixels / view.scale);
-  const frameOn = (from, to) => show(from - (to - from) / 8, to + (to - from) / 8);
+  const around = (from, to) => [from - (to - from) / 8, to + (to - from) / 8];
+  const frameOn = (from, to) => show(...around(from, to));
   const timeAt = (event) => view.from + (event.clientX - canvas.getBoundingClientRect().left - view.gutter) / view.scale;
 
   function blockAt(event) {
     const y = event.clientY - canvas.getBoundingClientRect().top, at = timeAt(event), reach = 2 / view.scale;
-    for (const track of y > AXIS && at >= view.from ? data.tracks : []) {
-      const depth = Math.floor((y + frame.scrollTop - track.top) / ROW), row = track.rows[depth];
-      if (!row) continue;
-      const after = firstFrom(row.ends, at);
-      const index = [after, after - 1].find((i) => row.starts[i] <= at + reach && row.ends[i] >= at - reach);
-      if (index !== undefined) return { track, row, index, top: track.top + depth * ROW };
-    }
-    return null;
+    const track = y > AXIS && at >= view.from && data.tracks.find(({ top, height }) => y + frame.scrollTop >= top && y + frame.scrollTop < top + height);
+    if (!track) return null;
+    if (track.counter) return at < track.counter.times[0] ? null : { track, index: firstFrom(track.counter.times, at + 1) - 1 };
+    const depth = Math.floor((y + frame.scrollTop - track.top) / ROW), row = track.rows[depth], after = firstFrom(row.ends, at);
+    const index = [after, after - 1].find((i) => row.starts[i] <= at + reach && row.ends[i] >= at - reach);
+    return index === undefined ? null : { track, depth, row, index };
   }
 
+  // Describes the block under the pointer, or else the chosen one.
   function point(block) {
     view.pointed = block;
     redraw();
-    if (!block) return readout.replaceChildren(hint);
-    const { track, row, index } = block, length = row.lengths[index], count = row.counts[index];
-    const name = data.names[row.names[index]], start = moment(row.starts[index], length / 100, data.to);
+    if (!(block ??= view.chosen)) return readout.replaceChildren(hint);
+    const { track, row, index } = block, say = (className, textContent) => element("span", { className, textContent });
+    if (track.counter) {
+      const { table, times, lows, highs } = track.counter, range = [...new Set([lows[index], highs[index]])];
+      const values = range.map((value) => value.toLocaleString("en", { maximumSignificantDigits: 5 })).join(" to ");
+      return readout.replaceChildren(say("name", track.label), element("br"), `${values}, from ${moment(times[index], 1 / view.scale, data.to)} · ${track.group}, ${table}`);
+    }
+    const length = row.lengths[index], count = row.counts[index], name = data.names[nameOf(block)], id = data.steps[nameOf(block)];
     const what = count > 1 ? `${count.toLocaleString("en")} merged, the longest being ${name}` : name;
     const time = count > 1 ? `${duration(length - row.idle[index])} busy in ${duration(length)}` : duration(length);
-    readout.replaceChildren(
-      element("span", { className: "name", textContent: what }),
-      element("br"),
-      `${time}, from ${start} · ${track.group}, ${track.label}`,
-    );
+    readout.replaceChildren(say("name", what), element("br"), `${time}, from ${moment(startOf(block), length / 100, data.to)} · ${track.group}, ${track.label}`);
+    if (sampledSteps.has(id)) readout.append(" · ", element("a", { href: `#code=${id}`, textContent: "Show its code" }));
+    if (data.details[nameOf(block)]) readout.append(element("br"), say("details", data.details[nameOf(block)].slice(0, 600)));
   }
 
-  // The next block in time, either way, whose name holds the text searched for.
+  // Outlines a block, and with `scrolls` brings its track into view, with room for what is below it.
+  function choose(block, scrolls = true) {
+    view.chosen = block;
+    if (block && scrolls) frame.scrollTop = block.track.top + block.depth * ROW - view.height / 3;
+    point(null);
+    share();
+  }
+
+  // Goes to the next block in time, either way, that holds the text searched for. It wraps around.
   function step(direction) {
-    const last = view.pointed, since = last ? last.row.starts[last.index] + direction : direction > 0 ? view.from : view.to;
-    let best = null, bestAt = direction * Infinity;
-    for (const track of data.tracks) {
-      track.rows.forEach((row, depth) => {
-        let index = direction > 0 ? firstFrom(row.starts, since) : firstFrom(row.starts, since + 1) - 1;
-        while (view.matches && view.matches[row.names[index]] === 0) index += direction;
-        if (direction * row.starts[index] < direction * bestAt) {
-          [best, bestAt] = [{ track, row, index, top: track.top + depth * ROW }, row.starts[index]];
-        }
-      });
-    }
-    if (!best) return readout.replaceChildren("No further match.");
-    const length = Math.max(best.row.lengths[best.index], 100);
-    show(bestAt - 4 * length, bestAt + 5 * length);
-    frame.scrollTop = best.top - view.height / 2;
-    point(best);
+    const last = view.chosen, since = last ? startOf(last) : direction > 0 ? view.from : view.to;
+    const next = blockAfter(data, view.matches, direction, last, since);
+    const block = next ?? blockAfter(data, view.matches, direction, null, -direction * Infinity);
+    if (!block) return readout.replaceChildren("Nothing on the timeline matches.");
+    const length = Math.max(endOf(block) - startOf(block), 100);
+    show(startOf(block) - 4 * length, startOf(block) + 5 * length);
+    choose(block);
+    if (!next) readout.prepend(`Went on from the ${direction > 0 ? "start" : "end"}: `);
+  }
+
+  // Shows an interval, or else the block, and scrolls to the block or to the first track with anything there.
+  function go(interval, block, track) {
+    if (interval) show(...interval);
+    else if (block) frameOn(startOf(block), endOf(block));
+    block ??= track ? undefined : blockInMiddle(data, view.from, view.to);
+    track ??= data.tracks.find((own) => hasBlockWithin(own, view.from, view.to));
+    if (track) frame.scrollTop = track.top - AXIS - HEADING - ROW;
+    choose(block);
   }
 
   function follow(address) {
-    const [, from, to] = /^#t=(-?\d+),(-?\d+)$/.exec(address) ?? [];
-    if (!to) return;
-    show(Number(from), Number(to));
+    const [, from, to] = /^(-?\d+),(-?\d+)$/.exec(address.get("t")) ?? [];
+    if (!to && !address.has("step")) return;
+    const block = address.has("step") ? blockOfStep(data, address.get("step")) : blockAtPlace(data, address.get("on") ?? "-1");
+    go(to && [Number(from), Number(to)], block, data.tracks[address.get("track")]);
+    if (address.has("step") && !block) readout.replaceChildren("That step has no slice of its own on this timeline.");
     section.scrollIntoView();
     frame.focus({ preventScroll: true });
+  }
+
+  function share() {
+    clearTimeout(sharing);
+    const before = location.hash;
+    sharing = setTimeout(() => {
+      const [from, to] = [view.from, view.to].map(Math.round), { chosen } = view;
+      const isInView = chosen && endOf(chosen) >= from && startOf(chosen) <= to;
+      let target = isInView && !isSame(chosen, blockInMiddle(data, from, to)) ? `&on=${placeOf(data, chosen)}` : "";
+      if (!isInView && frame.scrollTop) target = `&track=${data.tracks.findIndex(({ top }) => top - AXIS >= frame.scrollTop)}`;
+      // The user may have followed a link meanwhile.
+      if (location.hash === before) history.replaceState(null, "", `#t=${from},${to}${target}`);
+    }, 300);
   }
 
   const actions = {
     in: () => zoom(0.5), out: () => zoom(2), all: () => show(data.from, data.to),
     left: () => pan(-view.width / 8), right: () => pan(view.width / 8),
-    step: () => frameOn(...data.step), next: () => step(1), previous: () => step(-1),
+    step: () => go(around(...data.step), blockOfStep(data, data.step[2])), next: () => step(1), previous: () => step(-1),
   };
   const keys = { "+": "in", "=": "in", w: "in", "-": "out", s: "out", 0: "all", ArrowLeft: "left", a: "left", ArrowRight: "right", d: "right", n: "next", p: "previous" };
   section.querySelectorAll("[data-action]").forEach((button) => button.addEventListener("click", actions[button.dataset.action]));
@@ -127,7 +155,8 @@ async function setUpTimeline(section) {
   });
   search.addEventListener("input", () => {
     const text = search.value.trim().toLowerCase();
-    view.matches = text ? Uint8Array.from(data.names, (name) => name.toLowerCase().includes(text)) : null;
+    view.matches = text ? Uint8Array.from(data.names, (name, i) => `${name} ${data.details[i]}`.toLowerCase().includes(text)) : null;
+    view.chosen = undefined;
     point(null);
   });
   search.addEventListener("keydown", (event) => event.key === "Enter" && step(event.shiftKey ? -1 : 1));
@@ -140,8 +169,11 @@ async function setUpTimeline(section) {
   canvas.addEventListener("pointerdown", (event) => {
     canvas.setPointerCapture(event.pointerId);
     pointers.set(event.pointerId, event.clientX);
-    point(blockAt(event));
+    const block = blockAt(event);
+    if (block?.row) choose(block, false);
+    point(block);
   });
+  canvas.addEventListener("pointerleave", () => point(null));
   canvas.addEventListener("pointermove", (event) => {
     const before = pointers.get(event.pointerId);
     if (before === undefined) return point(blockAt(event));
@@ -153,15 +185,14 @@ async function setUpTimeline(section) {
   for (const type of ["pointerup", "pointercancel"]) canvas.addEventListener(type, (event) => pointers.delete(event.pointerId));
   canvas.addEventListener("dblclick", (event) => {
     const block = blockAt(event);
-    if (block) frameOn(block.row.starts[block.index], block.row.ends[block.index]);
+    if (block?.row) frameOn(startOf(block), endOf(block));
     else zoom(0.25, timeAt(event));
   });
-  frame.addEventListener("scroll", redraw);
+  frame.addEventListener("scroll", () => (redraw(), location.hash.startsWith("#t=") && share()));
   addEventListener("themechange", measure);
-  addEventListener("hashchange", () => follow(location.hash));
   measure();
   new ResizeObserver(() => frame.clientWidth !== view.width && requestAnimationFrame(measure)).observe(frame);
-  follow(location.hash);
+  onAddress(follow);
 }
 
 if (document.getElementById("timeline")) setUpTimeline(document.getElementById("timeline"));

@@ -28,11 +28,12 @@ function firstFrom(sorted, value) {
   return low;
 }
 
-async function unpack(text) {
-  const characters = atob(text), bytes = new Uint8Array(characters.length);
-  for (let i = 0; i < bytes.length; i++) bytes[i] = characters.charCodeAt(i);
-  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
-  const data = await new Response(stream).json();
+async function unpackTracks(text) {
+  const data = await unpack(text);
+  for (const track of data.tracks) {
+    track.height = (track.counter ? 2 : track.rows.length) * ROW;
+    if (track.counter) track.counter.range = [Math.min(0, ...track.counter.lows), Math.max(0, ...track.counter.highs)];
+  }
   for (const row of data.tracks.flatMap((track) => track.rows)) {
     const count = row.gaps.length;
     row.starts = new Float64Array(count);
@@ -54,7 +55,7 @@ function layOut(tracks, gutter) {
     track.opensGroup = track.group !== group;
     group = track.group;
     track.top = top += (track.opensGroup ? HEADING : 0) + (gutter ? 0 : ROW) + PAD;
-    top += track.rows.length * ROW + PAD;
+    top += track.height + PAD;
   }
   return top + PAD;
 }
@@ -98,6 +99,22 @@ function drawRow(pen, data, view, row, top) {
   pen.globalAlpha = 1;
 }
 
+// A value holds until the next sample. Where samples were merged, the line is as thick as their range.
+function drawCounter(pen, view, { counter, height }, top) {
+  const { times, lows, highs, range: [least, most] } = counter;
+  const y = (value) => top + (height - 1) * (1 - (value - least) / (most - least || 1));
+  pen.fillStyle = view.ink.accent;
+  for (let i = Math.max(firstFrom(times, view.from) - 1, 0); i < times.length && times[i] <= view.to; i++) {
+    const left = Math.max(view.x(times[i]), view.gutter), width = Math.max(view.x(times[i + 1] ?? times[i]) - left, 1);
+    if (view.x(times[i + 1] ?? times[i]) < view.gutter) continue;
+    pen.globalAlpha = 0.2;
+    pen.fillRect(left, y(highs[i]), width, y(least) - y(highs[i]));
+    pen.globalAlpha = 0.9;
+    pen.fillRect(left, y(highs[i]), width, y(lows[i]) - y(highs[i]) + 1);
+  }
+  pen.globalAlpha = 1;
+}
+
 function drawTracks(pen, data, view) {
   const { ink, gutter, width, height } = view;
   const font = (weight) => (pen.font = `${weight} 11.5px ${ink.font}`);
@@ -112,7 +129,7 @@ function drawTracks(pen, data, view) {
   for (const tick of ticks) box(ink.well, view.x(tick), 0, 1, height);
   for (const track of data.tracks) {
     const top = track.top - view.scroll, head = top - PAD - (gutter ? 0 : ROW);
-    if (top + track.rows.length * ROW < 0 || head - HEADING > height) continue;
+    if (top + track.height < 0 || head - HEADING > height) continue;
     if (track.opensGroup) {
       box(ink.well, 0, head - HEADING, width, HEADING);
       font(600);
@@ -121,11 +138,18 @@ function drawTracks(pen, data, view) {
     font(400);
     write(ink.muted, clipped(pen, track.label, (gutter || width) - 16), 10, head + PAD + 12);
     track.rows.forEach((row, depth) => drawRow(pen, data, view, row, top + depth * ROW));
+    if (track.counter) drawCounter(pen, view, track, top);
   }
-  pen.strokeStyle = ink.text;
-  if (view.pointed) {
-    const { row, index, top } = view.pointed, left = Math.max(view.x(row.starts[index]), gutter);
-    pen.strokeRect(left, top - view.scroll, Math.max(Math.min(view.x(row.ends[index]), width) - left, 1), ROW - 1);
+  for (const [block, lineWidth] of [[view.chosen, 2.5], [view.pointed, 1]]) {
+    if (!block?.row || block.row.ends[block.index] < view.from) continue;
+    const { track, depth, row, index } = block, left = Math.max(view.x(row.starts[index]), gutter);
+    const top = track.top + depth * ROW - view.scroll, length = Math.max(Math.min(view.x(row.ends[index]), width) - left, 1);
+    Object.assign(pen, { strokeStyle: ink.text, lineWidth });
+    pen.strokeRect(left, top, length, ROW - 1);
+    if (block !== view.chosen) continue;
+    pen.globalAlpha = 0.07;
+    box(ink.accent, left, 0, length, height);
+    pen.globalAlpha = 1;
   }
   box(ink.card, 0, 0, width, AXIS);
   box(ink.line, 0, AXIS - 1, width, 1);
