@@ -1,17 +1,24 @@
 """Pages in a real browser, which must raise no complaint and fetch nothing from elsewhere."""
 
 import shutil
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 
 from playwright.sync_api import sync_playwright
+from werkzeug.serving import make_server
 
+from aco.dashboard.app import create_app
+from aco.dashboard.catalog import Catalog
 from support.programs import need
 
 HOSTILE = '</script><img src=x onerror="alert(1)"> \'`--> {{7*7}} [bold] \x1b[2J'
 SHOWN = HOSTILE.replace("\x1b", "\\x1b")
 PHONE = {"viewport": {"width": 360, "height": 740}, "color_scheme": "dark"}
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+_TOO_WIDE = """() => [...document.querySelectorAll(".scroll")]
+    .filter(box => box.scrollWidth > box.clientWidth).map(box => box.innerText.slice(0, 80))"""
 
 
 class Visitor:
@@ -34,6 +41,7 @@ class Visitor:
             self.page.wait_for_selector(".tracks[data-to]")
         assert self.requests == [address.partition("#")[0]]
         assert self.page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        assert self.page.evaluate(_TOO_WIDE) == []
         assert self.page.locator("img").count() == 0
         return self.page
 
@@ -57,6 +65,47 @@ def chromium():
         page.set_default_timeout(90_000)
         yield Visitor(page)
         browser.close()
+
+
+@contextmanager
+def serving(lake, socket="no-daemon"):
+    """The dashboard in this process, which is quicker to start than the command. Yields its URL."""
+    app = create_app(Catalog(str(lake)), str(Path(socket).absolute()))
+    server = make_server("127.0.0.1", 0, app, threaded=True)
+    thread = threading.Thread(target=server.serve_forever, args=[0.02])
+    thread.start()
+    try:
+        yield f"http://127.0.0.1:{server.port}/"
+    finally:
+        server.shutdown()
+        thread.join()
+
+
+def drawn(page):
+    """Wait until the page has drawn what it was asked to."""
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+
+def shown_ns(page):
+    """The timeline's window."""
+    drawn(page)
+    return [int(page.locator(".tracks").get_attribute(f"data-{end}")) for end in ("from", "to")]
+
+
+def chosen_slice(page):
+    """What the timeline says of the slice that it has outlined, which must be on the screen."""
+    page.wait_for_selector(".tracks[data-chosen-y]:not([data-chosen-y=''])")
+    drawn(page)
+    tracks = page.locator(".tracks")
+    box, y = tracks.bounding_box(), float(tracks.get_attribute("data-chosen-y"))
+    assert 26 <= y <= box["height"] - 17
+    assert 0 <= box["y"] + y <= page.viewport_size["height"]
+    return page.locator("#pointed").inner_text()
+
+
+def values(page, selector):
+    """The numbers by which cells are sorted."""
+    return page.locator(selector).evaluate_all("all => all.map(cell => Number(cell.dataset.value))")
 
 
 def column(page, table, number):

@@ -168,6 +168,30 @@ def test_ranks_with_the_same_ids_and_rows_without_ids_get_their_own_tracks(forma
     ]
 
 
+def test_attributes_become_arguments_of_their_own_step_or_span(format):
+    def attribute(key, **columns):
+        return {"start_ns": 0, "end_ns": 0, "key": key} | columns
+
+    session = session_of(
+        steps=[row("first", 0, 5, step_id=2), row("second", 5, 9, step_id=1), row("bare", 9, 10)],
+        spans=[row("inner", 1, 2, step_id=2, span_id=3)],
+        attributes=[
+            attribute('a"b', step_id=2, text_value="</script>"),
+            attribute("error", step_id=2, text_value="its own"),
+            attribute("hit", step_id=2, span_id=3, bool_value=True, int_value=1),
+            attribute("tokens", step_id=1, int_value=2**60 + 1),
+            attribute("size", step_id=1, int_value=3),
+            attribute("size", step_id=2, float_value=0.5),
+        ],
+    )
+    view(session, format)
+    first = {"step_id": 2, 'a"b': "</script>", "attribute_error": "its own", "size": 0.5}
+    assert viewer.arguments("first") == first
+    assert viewer.arguments("second") == {"step_id": 1, "tokens": 2**60 + 1, "size": 3}
+    assert viewer.arguments("inner") == {"step_id": 2, "span_id": 3, "hit": 1}
+    assert viewer.arguments("bare") == {}
+
+
 def test_known_columns_become_arguments(format):
     session = session_of(
         steps=[

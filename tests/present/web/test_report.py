@@ -9,7 +9,7 @@ import onnx
 import pyarrow as pa
 import pytest
 from support import corpus, models, scheduling
-from support.browsing import HOSTILE, PHONE, SHOWN, column
+from support.browsing import HOSTILE, PHONE, SHOWN, column, shown_ns
 from support.programs import ACO, aco_error, aco_json, run
 from support.standins import sampling, sysfs
 from support.timelines import kernel, row, session_of
@@ -27,12 +27,6 @@ MS = 10**6
 
 def sections(page):
     return page.locator("section").evaluate_all("all => all.map(section => section.id)")
-
-
-def shown_ns(page):
-    """The timeline's window, once it has been drawn."""
-    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
-    return [int(page.locator(".tracks").get_attribute(f"data-{end}")) for end in ("from", "to")]
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """What several panels of a session's page, or a panel and the first screen, have in common."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from aco.analyze.summary import Summary
 from aco.arrays.columns import in_phase
 from aco.errors import AcoError
 from aco.present.web import time_shares
-from aco.present.web.basis import PLAIN, Basis, device_basis
+from aco.present.web.basis import Basis, device_basis
 from aco.present.web.charts import GREY
 from aco.present.web.timeline import Look, pack_timeline
 from aco.present.words import facts
@@ -63,7 +64,10 @@ class PageInputs:
     @property
     def advice_basis(self) -> Basis:
         """That of the time which the bottleneck's savings are a part of."""
-        return self.by_layer.basis if self.by_layer else self.basis if self.groups else PLAIN
+        if self.summary.timeline:
+            # They are already those of one device.
+            return replace(self.basis, divisor=self.basis.steps or 1)
+        return self.by_layer.basis if self.by_layer else self.basis
 
 
 def _saved_diff(bundle: Bundle) -> "Diff | None":
