@@ -23,6 +23,7 @@ from aco.store.metadata import ENVIRONMENT_FILE, METADATA_FILE, SPOOL
 from aco.store.progress import Progress
 from aco.store.schema import TABLES
 from aco.store.scratch import sweep_scratch
+from aco.store.session_layout import LATE_SESSION
 
 # The paths whose status shows that a session has changed. aco always replaces session.json or a
 # file in metrics/, which also changes the folder. The other files catch edits in place. Keep the
@@ -96,9 +97,10 @@ def _stamp(folder: str) -> int:
             state += (found.st_ctime_ns, found.st_size)
         except OSError as error:
             state.append(error.errno)
-    if os.access(f"{folder}/{SPOOL}", os.F_OK, effective_ids=True):
-        with suppress(OSError), os.scandir(f"{folder}/{SPOOL}") as files:
-            state += sorted((file.name, file.stat().st_mtime_ns) for file in files)
+    if os.access(spool := f"{folder}/{SPOOL}", os.F_OK, effective_ids=True):
+        for own in (spool, f"{spool}/{LATE_SESSION}/{SPOOL}"):
+            with suppress(OSError), os.scandir(own) as files:
+                state += sorted((file.name, file.stat().st_mtime_ns) for file in files)
     return stamp_of(state)
 
 

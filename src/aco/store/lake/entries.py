@@ -39,6 +39,10 @@ class StepEntry:
     device_run_medians_ns: list[int]
     # Why the host time may not be the whole time, if most steps used a GPU and have no GPU time.
     unknown_pace: str | None = None
+    # As JSON, the count and median of the steps of each phase and size. None if they have neither.
+    traffic: str | None = None
+    # The same, for the longer of each step's GPU time and host time.
+    device_traffic: str | None = None
 
     @property
     def histogram(self) -> Histogram:
