@@ -42,6 +42,8 @@ BENCHMARKS = [
     "counters",
     "advice",
     "peers",
+    "stack_shares",
+    "stack_soak",
 ]
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
