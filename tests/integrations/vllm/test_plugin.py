@@ -1,5 +1,6 @@
 """The plugin, given what a real vLLM handed to its hooks. Expected figures are vLLM's metrics."""
 
+import os
 import textwrap
 from collections import Counter
 from importlib.metadata import entry_points
@@ -214,7 +215,9 @@ def test_a_request_of_a_hung_engine_is_open_and_names_where_the_engine_is():
         serving = only_session().summary().serving
         return serving and [own for own in serving.slowest_requests if own.parts[0].code]
 
-    with running(write_program(BEGIN + textwrap.dedent(source)), **VARIABLES) as process:
+    with running(
+        write_program(BEGIN + textwrap.dedent(source)), env=os.environ | VARIABLES
+    ) as process:
         process.stdout.readline()
         [request] = wait_for(explained, pause=0.2)
     assert (request.is_open, request.request_id) == (True, "cmpl-bb84c8424b592943")
