@@ -9,6 +9,9 @@ from aco.ingest.reading import Format
 # Modules of aco.ingest.readers, each with a list named FORMATS. The first format that recognises a
 # file reads it, so those with the surest signs come first.
 _READERS = [
+    "xla",
+    "json.trtexec",
+    "json.triton",
     "json.rocprofv3",
     "json.onnxruntime",
     "json.rocprof_legacy",
@@ -22,10 +25,13 @@ _READERS = [
     "csv.nsys",
     "csv.statistics",
     "csv.missing_columns",
+    "smi.dcgmi",
+    "smi.nvidia_pmon",
     "smi.rocm_smi",
     "smi.amd_smi",
     "smi.nvidia_smi",
     "perfetto",
+    "json.chrome",
 ]
 
 FORMATS: list[Format] = [

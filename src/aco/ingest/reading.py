@@ -46,6 +46,8 @@ class Format:
     run_name: Callable[[str], str] | None = None
     # The tool makes a folder for each run, with a file or several for each host.
     has_run_folders: bool = False
+    # A run has one file of each of the tool's formats, under names that the user chooses.
+    has_one_file_a_run: bool = False
 
 
 @dataclass
@@ -89,6 +91,10 @@ class Reading:
         self.rows: dict[str, int] = {}
         self._path = scratch / f"rows-{os.urandom(4).hex()}"
         self._places: dict[str, list[tuple[int, int]]] = {}
+
+    def start_again(self) -> None:
+        """Forget the rows and counts, to read the file in another way."""
+        self.unreadable, self.left_out, self.rows, self._places = 0, Counter(), {}, {}
 
     def covers(self, *tables: str) -> None:
         """Record that the file would hold rows of these tables if there had been any."""

@@ -1,5 +1,6 @@
-"""Adding an ONNX model's graph to a session that is imported from ONNX Runtime's profile."""
+"""Adding an ONNX model's graph to a session imported from ONNX Runtime's or trtexec's profile."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from aco.lab.ort.optimized import Inspected, read_optimized
 from aco.store.bundle import Bundle, writing_tables
 from aco.store.files import write_json
 from aco.store.metadata import MODEL_FILE
+from aco.store.tensorrt_names import parse_layer_name
 
 _LEVELS = ("all", "extended", "basic", "disable")
 # ONNX Runtime lists this opset in every model that it saves.
@@ -39,18 +41,15 @@ class _Candidate:
 
 def add_model(folder: Path, bundle: Bundle, files: Sequence[Path], scratch: Path) -> list[str]:
     """Store the graph of the model that best fits the profile, and return any warnings."""
+    if any(source.format == "trtexec-profile" for source in bundle.metadata.sources):
+        return _add_engine_model(folder, bundle, files)
     columns = ["name", "op_type", "provider"]
     rows = bundle.table("operators", columns).group_by(columns).aggregate([]).to_pylist()
     if not (rows := [row for row in rows if row["op_type"]]):
         return [f"left out, with no ONNX Runtime profile to go with: {_names(files)}"]
     plain = [row for row in rows if not row["name"].startswith(f"{row['provider']}_")]
     executed = {(row["name"], row["op_type"]) for row in plain}
-    models, warnings = [], []
-    for file in files:
-        try:
-            models.append(read_model(file, file.stem))
-        except AcoError as error:
-            warnings.append(f"left out: {error}")
+    models, warnings = _read_models(files)
     # A provider that compiles partitions takes them from the graph after the basic optimisations.
     levels = _LEVELS if len(plain) == len(rows) else ("basic",)
     best = None
@@ -69,13 +68,49 @@ def add_model(folder: Path, bundle: Bundle, files: Sequence[Path], scratch: Path
             f"the graph that ran could not be rebuilt from {best.model.path.name}, so links to "
             "its nodes are inferred; import the file saved by optimized_model_filepath too"
         )
-    write_json(folder / MODEL_FILE, {"models": [best.model.meta]})
-    with writing_tables(folder) as writer:
-        writer.append("graph_nodes", best.model.nodes)
-        writer.append("graph_edges", best.model.edges)
-        if best.optimized is not None:
-            writer.append("optimized_nodes", best.optimized)
+    _store(folder, best.model, best.optimized)
     return warnings
+
+
+def _add_engine_model(folder: Path, bundle: Bundle, files: Sequence[Path]) -> list[str]:
+    """Store the graph that has the most of the nodes that TensorRT's layers name."""
+    layers = [(name, "") for name in bundle.table("statistics", ["name"])["name"].to_pylist()]
+    for row in bundle.table("optimized_nodes", ["name", "attributes"]).to_pylist():
+        layers.append((row["name"], str(json.loads(row["attributes"]).get("Metadata", ""))))
+    named = {node for layer in layers for node in parse_layer_name(*layer).nodes}
+
+    def shared(model: Model) -> int:
+        return len(named.intersection(model.nodes["name"].to_pylist()))
+
+    models, warnings = _read_models(files)
+    if models and shared(best := max(models, key=shared)):
+        _store(folder, best, None)
+    elif models:
+        others = _names([model.path for model in models])
+        warnings.append(
+            f"left out, as TensorRT's layers name none of their nodes: {others}; build the engine "
+            "with --profilingVerbosity=detailed, and import the file of --exportLayerInfo too"
+        )
+    return warnings
+
+
+def _read_models(files: Sequence[Path]) -> tuple[list[Model], list[str]]:
+    models, warnings = [], []
+    for file in files:
+        try:
+            models.append(read_model(file, file.stem))
+        except AcoError as error:
+            warnings.append(f"left out: {error}")
+    return models, warnings
+
+
+def _store(folder: Path, model: Model, optimized: pa.Table | None) -> None:
+    write_json(folder / MODEL_FILE, {"models": [model.meta]})
+    with writing_tables(folder) as writer:
+        writer.append("graph_nodes", model.nodes)
+        writer.append("graph_edges", model.edges)
+        if optimized is not None:
+            writer.append("optimized_nodes", optimized)
 
 
 def _candidates(

@@ -1,5 +1,6 @@
 """Groups the imported files by process, and chooses the files that each table comes from."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -138,7 +139,18 @@ def connected(items: Sequence[Item], linked: Callable[[Item, Item], bool]) -> li
 
 
 def group_by_process(surveys: Sequence[Survey]) -> list[ProcessFiles]:
-    return [ProcessFiles(group) for group in connected(surveys, _same_process)]
+    counts = Counter(survey.reading.format.name for survey in surveys)
+    formats = [survey.reading.format for survey in surveys]
+    repeated = {format.tool for format in formats if counts[format.name] > 1}
+
+    def linked(one: Survey, other: Survey) -> bool:
+        format = one.reading.format
+        is_only_run = format.has_one_file_a_run and format.tool not in repeated
+        return (is_only_run and format.tool == other.reading.format.tool) or _same_process(
+            one, other
+        )
+
+    return [ProcessFiles(group) for group in connected(surveys, linked)]
 
 
 def _same_process(one: Survey, other: Survey) -> bool:

@@ -107,7 +107,7 @@ def _collectors(processes: list[ProcessFiles]) -> dict[str, Collector]:
 def _is_empty(reading: Reading) -> bool:
     """Whether a file has no more than what a profiler writes about itself and the host."""
     tables = {table for table, rows in reading.rows.items() if rows} - {"devices", "marks"}
-    is_inventory = reading.format.tool.endswith("smi")
+    is_inventory = reading.format.tool.endswith(("smi", "dcgmi"))
     return not (tables or is_inventory or reading.left_out.keys() - {"Trace", "overhead"})
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from aco.arrays.integers import with_columns
 from aco.store.schema import conform, constant
@@ -15,6 +16,7 @@ def attribute_rows(steps: pa.Table, values: Mapping[str, pa.Array | pa.ChunkedAr
     """
     owners = conform("attributes", steps, ["start_ns", "step_id", "pid", "tid", "rank"])
     owners = with_columns(owners, end_ns=owners["start_ns"])
+    is_timed = owners["start_ns"].is_valid()
     pieces = [conform("attributes", owners.slice(0, 0))]
     for key, column in values.items():
         if pa.types.is_boolean(column.type):
@@ -22,5 +24,5 @@ def attribute_rows(steps: pa.Table, values: Mapping[str, pa.Array | pa.ChunkedAr
         else:
             typed = {"int_value" if pa.types.is_integer(column.type) else "text_value": column}
         rows = with_columns(owners, key=constant(key, steps.num_rows), **typed)
-        pieces.append(conform("attributes", rows.filter(column.is_valid())))
+        pieces.append(conform("attributes", rows.filter(pc.and_(column.is_valid(), is_timed))))
     return pa.concat_tables(pieces).unify_dictionaries()

@@ -96,7 +96,7 @@ void ChromeDialect::dispatch(const Event& event) {
     case 'C':
       return counter(event);
     default:
-      return skip(std::string("events of phase ") + event.phase);
+      return other(event);
   }
 }
 
@@ -136,7 +136,10 @@ bool ChromeDialect::end_pass() {
   for (const auto& [lane, events] : begun_) skip(kUnpaired, static_cast<int64_t>(events.size()));
   begun_.clear();
   begun_bytes_ = 0;
-  if (!surveying_) return false;
+  if (!surveying_) {
+    end_events();
+    return false;
+  }
   end_survey();
   surveying_ = false;
   return true;
@@ -145,6 +148,10 @@ bool ChromeDialect::end_pass() {
 void ChromeDialect::instant(const Event& event) { output.add(Mark{event}); }
 
 void ChromeDialect::counter(const Event& event) { add_counters(event, *event.arguments); }
+
+void ChromeDialect::other(const Event& event) {
+  skip(std::string("events of phase ") + event.phase);
+}
 
 void ChromeDialect::add_counters(Timed timed, const Node& values) {
   const std::string family(timed.name);

@@ -41,6 +41,10 @@ class ChromeDialect : public Dialect {
   virtual void interval(const Event& event) = 0;
   virtual void instant(const Event& event);
   virtual void counter(const Event& event);
+  // An event of any other phase. Unless a dialect takes it, it is counted as left out.
+  virtual void other(const Event& event);
+  // Called after the last event of the pass that adds rows.
+  virtual void end_events() {}
 
   // A row for each of the event's numbers.
   void add_counters(Timed timed, const json::Node& values);

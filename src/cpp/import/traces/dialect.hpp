@@ -18,6 +18,19 @@ class Dialect : public json::Handler {
   Output output;
 };
 
+// A dialect whose file is one list of objects. `anchor` is a key that each of them has.
+class ListDialect : public Dialect {
+ public:
+  json::Visit visit(std::string_view, bool) final { return {json::Visit::Records, anchor_}; }
+  void scalar(std::string_view, std::string_view) final {}
+
+ protected:
+  explicit ListDialect(std::string_view anchor) : anchor_(anchor) {}
+
+ private:
+  std::string_view anchor_;
+};
+
 using DialectMakers = std::map<std::string_view, std::unique_ptr<Dialect> (*)()>;
 
 // Every dialect, by the name that Python asks for. It is filled while the library loads.

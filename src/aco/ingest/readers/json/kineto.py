@@ -22,10 +22,19 @@ _SIGNS = JsonSigns(
         '(?:gpu_)?user_annotation|gpu_mem(?:cpy|set))"',
     }
 )
+_ANY_TOOL = ("marks", "counters")
 
 
 def _read(file: InputFile, reading: Reading) -> None:
     notes = read_rows(reading, "kineto")
+    if (
+        "schemaVersion" not in notes
+        and reading.left_out.keys() - {"Trace"}
+        and _is_foreign(reading)
+    ):
+        reading.start_again()
+        read_rows(reading, "chrome")
+        return
     reading.covers("kernels", "copies")
     facts = reading.facts
     facts.wall_offset_ns = integer(notes.get("baseTimeNanoseconds"))
@@ -41,6 +50,11 @@ def _read(file: InputFile, reading: Reading) -> None:
         if key.endswith("_version")
     }
     _add_devices(reading, notes)
+
+
+def _is_foreign(reading: Reading) -> bool:
+    """Check for another tool's trace, which only shares a word or two with PyTorch's."""
+    return not any(count for table, count in reading.rows.items() if table not in _ANY_TOOL)
 
 
 def _version(key: str, text: str) -> str:

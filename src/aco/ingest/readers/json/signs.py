@@ -8,7 +8,7 @@ from aco.ingest.reading import Format, JsonSigns
 
 # Metadata of any size can come before the first event.
 _SAMPLE_BYTES = 8 << 20
-_CHROME_EVENTS = {"ph|traceEvents": ""}
+_CHROME_EVENTS = {"ph": '"."', "traceEvents": ""}
 
 
 def json_format_of(file: InputFile, formats: Sequence[Format]) -> Format | None:
@@ -28,6 +28,11 @@ def json_format_of(file: InputFile, formats: Sequence[Format]) -> Format | None:
     attempts = [(format, signs.members) for format, signs in dialects]
     attempts += [(format, signs.weak_members) for format, signs in dialects]
     return next((format for format, members in attempts if _shows(sample, members)), None)
+
+
+def is_chrome_trace(file: InputFile) -> bool:
+    """Check for a Chrome trace, whichever tool wrote it."""
+    return file.head.lstrip().startswith((b"{", b"[")) and _has_chrome_events(file)
 
 
 def _has_chrome_events(file: InputFile) -> bool:

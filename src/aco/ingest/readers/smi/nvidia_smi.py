@@ -51,7 +51,7 @@ def _add_status(rows: TextRows, columns: Columns) -> None:
 
 
 # Where a column has a short last field, such as `sm` or `pwr`, that is its name in dmon.
-_TOOL = Tool(
+TOOL = Tool(
     "nvidia",
     {
         "gpu_busy_pct": ("utilizationgpu", "sm"),
@@ -89,7 +89,7 @@ def _is_query_header(labels: Sequence[str]) -> bool:
     spreadsheet, three known fields are needed.
     """
     fields = [label for label in labels if _QUERY_FIELD.match(label)]
-    return any("." in label for label in fields) or sum(map(_TOOL.keeps, fields)) > 2
+    return any("." in label for label in fields) or sum(map(TOOL.keeps, fields)) > 2
 
 
 _QUERY = Dialect(_is_query_header, time_line=TIME_LINE)
@@ -124,11 +124,11 @@ def _is_dmon(file: InputFile) -> bool:
 
 def _read_query(file: InputFile, reading: Reading) -> None:
     header = find_header(file, _QUERY) or nvidia_headerless.inferred_header(reading)
-    add_samples(reading, _TOOL, read_rows(reading, _QUERY, header))
+    add_samples(reading, TOOL, read_rows(reading, _QUERY, header))
 
 
 def _read_dmon(file: InputFile, reading: Reading) -> None:
-    add_samples(reading, _TOOL, in_batches(reading, _dmon_records(reading)))
+    add_samples(reading, TOOL, in_batches(reading, _dmon_records(reading)))
 
 
 FORMATS = [
