@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -42,22 +43,27 @@ def override(part: Any, flags: dict[str, Any]) -> Any:
     return part.model_copy(update={key: flag for key, flag in flags.items() if flag is not None})
 
 
-def parse_shapes(flags: list[str] | None) -> list[Shapes] | None:
+def parse_shapes(flags: list[str] | None, sweeps: list[str] | None = None) -> list[Shapes] | None:
+    """A set of shapes for each combination of the values that a name is given."""
     from aco.config.run_config import parse_shape
 
-    shapes = {}
-    for flag in flags or []:
+    given = [("--shape", flag, "input_ids=1x128") for flag in flags or []]
+    given += [("--sweep", flag, "batch_size=1,8,32") for flag in sweeps or []]
+    choices: dict[str, dict[tuple[int, ...], None]] = {}
+    for option, flag, example in given:
         name, _, sizes = flag.rpartition("=")
         try:
             if not name.strip():
                 raise ValueError
-            shapes[name.strip()] = parse_shape(sizes)
+            shapes = map(parse_shape, sizes.split(",") if option == "--sweep" else [sizes])
+            choices.setdefault(name.strip(), {}).update(dict.fromkeys(shapes))
         except ValueError:
             raise AcoError(
-                f"--shape {flag} is not a name and a shape",
-                "Write it like --shape input_ids=1x128.",
+                f"{option} {flag} is not a name and a shape", f"Write it like {option} {example}."
             ) from None
-    return [shapes] if shapes else None
+    if not choices:
+        return None
+    return [dict(zip(choices, shapes, strict=True)) for shapes in product(*choices.values())]
 
 
 def settings_for(config: RunConfig, out: Path | None) -> Settings:

@@ -50,6 +50,14 @@ def run(
     iterations: Iterations = None,
     warmup: Warmup = None,
     shape: ShapeFlag = None,
+    sweep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=1,8,32", help="Measure each of these sizes or shapes."),
+    ] = None,
+    latency_limit: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Also find the best batch size whose P99 is within it."),
+    ] = None,
     inputs: InputsFlag = None,
     provider: Annotated[
         list[str] | None,
@@ -87,9 +95,10 @@ def run(
         is_session = is_session or target.name == METADATA_FILE
         original = open_original(target, scratch, inputs is None) if is_session else None
         config = original.config if original else read_target(target)
-        for_models = {"shapes": parse_shapes(shape), "providers": provider, "inputs": inputs}
+        for_models = {"shapes": parse_shapes(shape, sweep), "providers": provider, "inputs": inputs}
         models = [override(model, for_models) for model in config.models]
         for_all = {"runs": runs, "iterations": iterations, "warmup": warmup, "seed": seed}
+        for_all["latency_limit"] = _parse_limit(latency_limit) if latency_limit else None
         config = override(config, for_all | {"models": models})
         options = lab_options(config.lab, lab, lab_cpus, lab_gpu_clock, lab_skip)
         config = config.model_copy(update={"lab": options})
@@ -102,6 +111,15 @@ def run(
     verdict, report = _judge(base, session, tolerance)
     with status_kept(deliver(verdict, fail_on, require_verdict, markdown, junit)):
         print_result(session.summary(), as_json, report, verdict=verdict)
+
+
+def _parse_limit(text: str) -> int:
+    from aco.config.run_config import parse_latency_limit
+
+    try:
+        return parse_latency_limit(text)
+    except ValueError as error:
+        raise AcoError(f"--latency-limit {text} is not a time", f"{error}.") from None
 
 
 def _read_base(baseline: Path) -> Side:

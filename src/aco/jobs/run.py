@@ -134,10 +134,13 @@ def _describe_runtime(config: RunConfig, measured: list[Measured]) -> dict[str, 
     return {
         "onnxruntime": require("onnxruntime").__version__,
         "seed": config.seed,
+        "latency_limit_ns": config.latency_limit,
         "cases": [
             {
                 "name": item.case.name,
                 "model": item.case.model.name,
+                "batch_size": item.case.batch_size,
+                "series": item.case.series,
                 "provider": item.case.provider,
                 "providers_in_session": item.profiled.providers,
                 "options": item.case.options,

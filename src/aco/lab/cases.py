@@ -8,10 +8,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from aco.config.run_config import ModelConfig, RunConfig
-from aco.lab.ort.inputs import explain_guesses, format_shape, make_inputs
+from aco.config.run_config import ModelConfig, RunConfig, Shapes
+from aco.lab.ort.feeds import save_inputs
+from aco.lab.ort.inputs import batch_dimension, batch_size, explain_guesses, format_shape, make_inputs
 from aco.lab.ort.installed import resolve_provider, short_name
 from aco.lab.ort.model import Model, file_sha256, read_model
 
@@ -29,6 +28,10 @@ class Case:
     supplied_sha256: str | None
     # A warning for each made-up input that decides a branch or a trip count.
     guesses: tuple[str, ...] = ()
+    # None for a model whose shapes are fixed.
+    batch_size: int | None = None
+    # What the sweep changes beside the batch. Cases that share it compete for the best batch size.
+    series: str = ""
 
 
 def plan_cases(config: RunConfig, scratch: Path) -> list[Case]:
@@ -80,21 +83,36 @@ def _cases_of(
     shape_sets = entry.shapes or config.shapes or [{}]
     providers, options = providers_of(entry, config), options_of(entry, config)
     for number, (shapes, provider) in enumerate(product(shape_sets, providers), first_number):
-        arrays = make_inputs(model, shapes, entry.inputs, config.seed)
+        values = make_inputs(model, shapes, entry.inputs, config.seed)
         inputs_file = scratch / f"inputs-{number}.npz"
-        np.savez(inputs_file, *arrays.values())
         # The name tells only what differs between the model's cases.
-        parts = [model.name]
-        if len(shape_sets) > 1:
-            parts += [f"{name}={format_shape(shape)}" for name, shape in shapes.items()]
-        if len(providers) > 1:
-            parts.append(short_name(provider))
-        inputs = {
-            name: {"dtype": array.dtype.name, "shape": array.shape}
-            for name, array in arrays.items()
+        varying = {
+            name: shape
+            for name, shape in shapes.items()
+            if any(other.get(name) != shape for other in shape_sets)
         }
-        supplied = file_sha256(entry.inputs) if entry.inputs else None
-        guesses = tuple(explain_guesses(model, arrays, entry.inputs))
+        batch = batch_size(model, values)
+        ending = [short_name(provider)] * (len(providers) > 1)
+        named = [f"{name}={format_shape(shape)}" for name, shape in shapes.items()]
         yield Case(
-            " ".join(parts), model, provider, options, inputs_file, inputs, supplied, guesses
+            " ".join([model.name, *named * (len(shape_sets) > 1), *ending]),
+            model,
+            provider,
+            options,
+            inputs_file,
+            save_inputs(inputs_file, values),
+            file_sha256(entry.inputs) if entry.inputs else None,
+            tuple(explain_guesses(model, values, shapes, entry.inputs)),
+            batch,
+            " ".join([model.name, *_beside_the_batch(model, varying), *ending]),
         )
+
+
+def _beside_the_batch(model: Model, shapes: Shapes) -> Iterator[str]:
+    """Describe the shapes without their batch, as in `input_ids=Nx128`."""
+    inputs, batch = {tensor.name for tensor in model.inputs}, batch_dimension(model)
+    for name, shape in shapes.items():
+        if name in inputs and len(shape) > 1:
+            yield f"{name}=Nx{format_shape(shape[1:])}"
+        elif name not in inputs and name != batch:
+            yield f"{name}={format_shape(shape)}"

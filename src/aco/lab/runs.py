@@ -13,6 +13,7 @@ from aco.errors import HostError
 from aco.host.json_child import JsonChild, Message, describe_exit
 from aco.lab.cases import Case
 from aco.lab.laboratory import Lab
+from aco.lab.ort.feeds import NARROW_FLOATS
 from aco.lab.worker import RunOutcome, RunRequest
 from aco.store.progress import Progress
 
@@ -84,7 +85,12 @@ def request_for(case: Case, run: int, warmup: int | None, iterations: int | None
         provider=case.provider,
         options=case.options,
         inputs_file=str(case.inputs_file),
-        input_names=list(case.inputs),
+        inputs=case.inputs,
+        # The runtime cannot hand such a result to numpy.
+        has_narrow_outputs=any(
+            output["dtype"] in NARROW_FLOATS for output in case.model.meta["outputs"]
+        ),
+        batch_size=case.batch_size,
         run=run,
         warmup=warmup,
         iterations=iterations,

@@ -9,13 +9,12 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from aco._native import trace
 from aco.collect import recorders
 from aco.collect.phases import begin_phase
 from aco.errors import AcoError
 from aco.host import json_child
+from aco.lab.ort import feeds
 from aco.lab.ort.installed import require
 from aco.lab.ort.session import open_runtime_session, plain_message
 from aco.lab.warmup import warm_up
@@ -33,13 +32,15 @@ class RunRequest:
     provider: str
     options: dict[str, Any]
     inputs_file: str
-    input_names: list[str]
+    inputs: dict[str, dict[str, Any]]
     run: int
     warmup: int | None
     iterations: int | None
     profile_prefix: str | None = None
     # For the model's random operators.
     seed: int | None = None
+    has_narrow_outputs: bool = False
+    batch_size: int | None = None
 
 
 @dataclass(frozen=True)
@@ -58,22 +59,27 @@ class RunOutcome:
     assignments: list[tuple[str, list[str]]] = field(default_factory=list)
 
 
-def load_inputs(request: RunRequest) -> dict[str, np.ndarray]:
-    with np.load(request.inputs_file) as archive:
-        return {name: archive[f"arr_{index}"] for index, name in enumerate(request.input_names)}
+def load_inputs(request: RunRequest) -> dict[str, Any]:
+    return feeds.load_inputs(request.inputs_file, request.inputs, request.has_narrow_outputs)
+
+
+def step_of(request: RunRequest) -> AbstractContextManager[Any]:
+    """The step around one inference. Its items are those of the batch."""
+    return trace(request.name, items=request.batch_size or 1)
 
 
 def infer(
     request: RunRequest,
     session: Any,
-    inputs: dict[str, np.ndarray],
+    inputs: dict[str, Any],
     step: AbstractContextManager[Any],
 ) -> int:
     """Run one inference inside `step`, and return its latency."""
+    run = session.run_with_ort_values if request.has_narrow_outputs else session.run
     start_ns = time.perf_counter_ns()
     try:
         with step:
-            session.run(None, inputs)
+            run(None, inputs)
     except Exception as error:
         raise AcoError(
             f"{request.model} fails on these inputs: {plain_message(error)}",
@@ -102,7 +108,7 @@ def measure(request: RunRequest) -> RunOutcome:
         session = open_runtime_session(request.model, request.provider, request.options, None)
 
     def iterate() -> int:
-        return infer(request, session, inputs, trace(request.name))
+        return infer(request, session, inputs, step_of(request))
 
     recorders.start({})
     begin_phase(request.run, "warmup")

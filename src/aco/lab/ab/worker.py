@@ -18,7 +18,7 @@ from aco.collect.phases import begin_phase
 from aco.host.json_child import receive, send
 from aco.lab.ort.session import open_runtime_session
 from aco.lab.warmup import warm_up
-from aco.lab.worker import RunOutcome, RunRequest, infer, load_inputs, serve
+from aco.lab.worker import RunOutcome, RunRequest, infer, load_inputs, serve, step_of
 
 _PR_SET_PDEATHSIG = 1
 
@@ -36,7 +36,7 @@ def take_turns(request: RunRequest) -> RunOutcome:
     session = open_runtime_session(request.model, request.provider, request.options, None)
 
     def iterate() -> int:
-        return infer(request, session, inputs, trace(request.name))
+        return infer(request, session, inputs, step_of(request))
 
     def unrecorded() -> int:
         return infer(request, session, inputs, nullcontext())

@@ -1,56 +1,70 @@
 """The inputs that a model is measured on: the user's arrays, and seeded ones for the rest."""
 
 import math
+import shlex
 import zlib
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import psutil
 
 from aco.errors import AcoError, closest
+from aco.lab.ort.dimensions import names_in, solved
+from aco.lab.ort.feeds import NARROW_FLOATS, Value, numpy_type
 from aco.lab.ort.model import Model, TensorSpec
-from aco.lab.ort.npz import read_npz
+from aco.lab.ort.supplied_inputs import read_supplied
 
 InputShape = tuple[int, ...]
-Arrays = dict[str, np.ndarray]
+Values = dict[str, Value]
+_SEQUENCE_LENGTH, _LONGEST_SEQUENCE = 4, 10_000
 _SHOWN_VALUES = 4
 
 
 def make_inputs(
     model: Model, shapes: Mapping[str, InputShape], file: Path | None, seed: int
-) -> Arrays:
-    """An array for each input of the model: from `file`, or else generated.
+) -> Values:
+    """A value for each input of the model: from `file`, or else generated.
 
     A key of `shapes` names an input, or a symbolic dimension such as `batch_size`.
     """
-    supplied = _read_arrays(model, file) if file else {}
-    for name in supplied.keys() & shapes.keys():
-        if supplied[name].shape != shapes[name]:
+    supplied = read_supplied(model, file) if file else {}
+    tensors = {tensor.name: tensor for tensor in model.inputs}
+    known = {name: _shape_of(value) for name, value in supplied.items()}
+    given = {name: _with_length(tensors.get(name), shape) for name, shape in shapes.items()}
+    for name in known.keys() & given.keys():
+        if known[name] != given[name]:
             raise AcoError(
-                f"{name} is {format_shape(supplied[name].shape)} in {file}, but its shape is also "
-                f"given as {format_shape(shapes[name])}",
+                f"{name} is {format_shape(known[name])} in {file}, but its shape is also "
+                f"given as {format_shape(given[name])}",
                 "Give only one of the two.",
             )
-    known = {name: array.shape for name, array in supplied.items()} | dict(shapes)
-    resolved = _resolve_shapes(model, known)
+    resolved = _resolve_shapes(model, known | given)
     return {
-        tensor.name: supplied[tensor.name]
-        if tensor.name in supplied
-        else _generate(model, tensor, resolved[tensor.name], seed)
-        for tensor in model.inputs
+        name: supplied[name] if name in supplied else _make_up(model, tensor, resolved[name], seed)
+        for name, tensor in tensors.items()
     }
 
 
-def explain_guesses(model: Model, arrays: Arrays, file: Path | None) -> list[str]:
-    """A warning for each made-up input whose values decide how much of the model runs."""
-    supplied = _read_arrays(model, file) if file and model.decisions else {}
-    warnings = []
+def explain_guesses(
+    model: Model, values: Values, shapes: Mapping[str, InputShape], file: Path | None
+) -> list[str]:
+    """A warning for each made-up input whose length or values decide how much of the model runs."""
+    sequences = [tensor for tensor in model.inputs if tensor.is_sequence]
+    supplied = read_supplied(model, file) if file and (model.decisions or sequences) else {}
+    warnings = [
+        f"the made-up sequence {tensor.name} has {shape[0]} tensors. To set that, put the length "
+        f"before their shape, as in --shape {tensor.name}={format_shape(shape)}"
+        for tensor in sequences
+        if tensor.name not in supplied
+        and (shape := _shape_of(values[tensor.name])) != shapes.get(tensor.name)
+    ]
     for name, decisions in model.decisions.items():
-        if name in supplied:
+        if name in supplied or not isinstance(array := values[name], np.ndarray):
             continue
-        is_short = arrays[name].size <= _SHOWN_VALUES
-        value = str(arrays[name].tolist()) if is_short else "array"
+        is_short = array.size <= _SHOWN_VALUES
+        value = str(array.tolist()) if is_short else "array"
         more = f" and of {len(decisions) - 1} more" if len(decisions) > 1 else ""
         argument = f"{name}={value}" if name.isidentifier() else f"**{{{name!r}: {value}}}"
         warnings.append(
@@ -66,40 +80,51 @@ def format_shape(shape: Sequence[int | str | None]) -> str:
     return separator.join("?" if size is None else str(size) for size in shape) or "a scalar"
 
 
-def _read_arrays(model: Model, file: Path) -> Arrays:
-    arrays = read_npz(file)
-    tensors = {tensor.name: tensor for tensor in model.inputs}
-    for name, array in arrays.items():
-        if name not in tensors:
-            raise AcoError(
-                f"{file} holds {name!r}, which is not an input of {model.path}",
-                closest(name, list(tensors)),
-            )
-        arrays[name] = _converted(file, array, tensors[name])
-    return arrays
+def batch_size(model: Model, values: Values) -> int | None:
+    """The size of the batch, or None if the model's shapes leave none open."""
+    if (place := _batch_axis(model)) is None:
+        return None
+    return _shape_of(values[place[0].name])[place[1]]
 
 
-def _converted(file: Path, array: np.ndarray, tensor: TensorSpec) -> np.ndarray:
-    """Cast an array to the input's type if its values fit: numpy's 64 bits are rarely meant."""
-    if tensor.dtype is None or (tensor.dtype == "object" and array.dtype.kind == "U"):
-        return array
-    if array.dtype.kind in "biuf" and tensor.dtype != "object":
-        with np.errstate(all="ignore"):
-            converted = array.astype(tensor.dtype)
-        if converted.dtype.kind == "f":
-            if np.array_equal(np.isfinite(converted), np.isfinite(array)):
-                return converted
-        elif np.array_equal(converted, array):
-            return converted
-    raise AcoError(
-        f"{tensor.name} in {file} is {array.dtype}, and its values do not fit {tensor.dtype}",
-        "Save it with the type that the model takes.",
-    )
+def batch_dimension(model: Model) -> str | None:
+    """The name of the batch's dimension, if it has one."""
+    place = _batch_axis(model)
+    return str((place[0].shape or [])[place[1]]) if place else None
+
+
+def _batch_axis(model: Model) -> tuple[TensorSpec, int] | None:
+    """The input and axis of a dimension that is named like a batch, or else a dynamic first one."""
+    axes = [
+        (tensor, axis, str(size).lower())
+        for tensor in model.inputs
+        for axis, size in enumerate(tensor.shape or [])
+        if type(size) is not int and not tensor.is_sequence
+    ]
+    named = (each for each in axes if "batch" in each[2] and names_in(each[2]) == [each[2]])
+    found = next(chain(named, (each for each in axes if each[1] == 0)), None)
+    return found[:2] if found else None
+
+
+def _shape_of(value: Value) -> InputShape:
+    return (len(value), *value[0].shape) if isinstance(value, list) else value.shape
+
+
+def _declared(tensor: TensorSpec) -> list[int | str | None] | None:
+    """An input's declared shape. A sequence's starts with its length, which is never stated."""
+    return [None, *tensor.shape] if tensor.is_sequence and tensor.shape is not None else tensor.shape
+
+
+def _with_length(tensor: TensorSpec | None, shape: InputShape) -> InputShape:
+    """A given shape, with a sequence's length in front if it is only that of its tensors."""
+    lacks_length = tensor and tensor.is_sequence and len(shape) == len(tensor.shape or ())
+    return (_SEQUENCE_LENGTH, *shape) if lacks_length else shape
 
 
 def _resolve_shapes(model: Model, given: Mapping[str, InputShape]) -> dict[str, InputShape]:
     tensors = {tensor.name: tensor for tensor in model.inputs}
-    symbols = [size for tensor in model.inputs for size in tensor.shape or [] if type(size) is str]
+    dimensions = [size for each in model.inputs for size in each.shape or [] if type(size) is str]
+    symbols = [name for size in dimensions for name in (size, *names_in(size))]
     sizes: dict[str, int] = {}
     for name, shape in given.items():
         if name in tensors:
@@ -110,8 +135,12 @@ def _resolve_shapes(model: Model, given: Mapping[str, InputShape]) -> dict[str, 
                 closest(name, list(dict.fromkeys([*tensors, *symbols]))),
             )
         elif len(shape) != 1:
-            raise AcoError(f"{name} is one dimension", f"Give it one size: --shape {name}=8.")
+            raise AcoError(
+                f"{name} is one dimension",
+                f"Give it one size: --shape {name}=8. To try several: --sweep {name}=1,8,32.",
+            )
     sizes |= {name: shape[0] for name, shape in given.items() if name not in tensors}
+    sizes = solved(dimensions, sizes)
     return {
         name: given[name] if name in given else _fill(model, tensor, sizes)
         for name, tensor in tensors.items()
@@ -120,15 +149,13 @@ def _resolve_shapes(model: Model, given: Mapping[str, InputShape]) -> dict[str, 
 
 def _bind(tensor: TensorSpec, shape: InputShape, sizes: dict[str, int]) -> None:
     """Check a shape against the declared one, and note the sizes that it gives to symbols."""
-    if tensor.shape is None:
+    if (declared := _declared(tensor)) is None:
         return
-    pairs = list(zip(tensor.shape, shape, strict=False))
-    if len(shape) != len(tensor.shape) or any(
-        type(want) is int and want != got for want, got in pairs
-    ):
+    pairs = list(zip(declared, shape, strict=False))
+    if len(shape) != len(declared) or any(type(want) is int and want != got for want, got in pairs):
         raise AcoError(
             f"{tensor.name} cannot be {format_shape(shape)}: "
-            f"the model declares {format_shape(tensor.shape)}",
+            f"the model declares {format_shape(declared)}",
             "Give a shape with those dimensions.",
         )
     for symbol, size in pairs:
@@ -140,22 +167,48 @@ def _fill(model: Model, tensor: TensorSpec, sizes: Mapping[str, int]) -> InputSh
     """An input's shape, with the known sizes in place of its symbols."""
     declared = [None] if tensor.shape is None else tensor.shape
     shape = [sizes.get(size) if isinstance(size, str) else size for size in declared]
+    length = [_SEQUENCE_LENGTH] * tensor.is_sequence
     if None in shape:
         # No default: latency depends on the shape, so a guess would be a wrong answer.
-        example = "x".join(
-            str(size or (1 if axis == 0 else 128)) for axis, size in enumerate(shape)
-        )
+        guess = [size or (1 if axis == 0 else 128) for axis, size in enumerate(shape)]
+        example = f"--shape {tensor.name}={format_shape(length + guess)}"
+        if any(type(size) is str and names_in(size) != [size] for size in declared) or sizes:
+            example = _flags_for_symbols(model, sizes) or example
         raise AcoError(
             f"the shape of input {tensor.name} of {model.path} is not known: "
             f"it is {format_shape(declared)}",
-            f"Give it, for example with --shape {tensor.name}={example}.",
+            f"Give it, for example with {example}.",
         )
-    return tuple(size for size in shape if size is not None)
+    return (*length, *(size for size in shape if size is not None))
+
+
+def _flags_for_symbols(model: Model, sizes: Mapping[str, int]) -> str:
+    """Flags for all the sizes that are still needed, or "" unless each of those has a name."""
+    dimensions = [size for tensor in model.inputs for size in tensor.shape or []]
+    if None in dimensions or any(tensor.shape is None for tensor in model.inputs):
+        return ""
+    symbols = [size for size in dimensions if type(size) is str]
+    flags: dict[str, int] = {}
+    for name in sorted((name for size in symbols for name in names_in(size)), key=len):
+        if name not in solved(symbols, {**sizes, **flags}):
+            flags[name] = 1 if "batch" in name.lower() else 128
+    return " ".join(f"--shape {shlex.quote(f'{name}={size}')}" for name, size in flags.items())
+
+
+def _make_up(model: Model, tensor: TensorSpec, shape: InputShape, seed: int) -> Value:
+    if tensor.is_sequence and not 0 < shape[0] <= _LONGEST_SEQUENCE:
+        raise AcoError(
+            f"the sequence {tensor.name} cannot have {shape[0]:,} tensors",
+            f"Start its shape with a length from 1 to {_LONGEST_SEQUENCE:,}.",
+        )
+    array = _generate(model, tensor, shape, seed)
+    return [np.asarray(member) for member in array] if tensor.is_sequence else array
 
 
 def _generate(model: Model, tensor: TensorSpec, shape: InputShape, seed: int) -> np.ndarray:
     """Make up plausible values for an input, going by its type and its name."""
-    if tensor.dtype is None or (dtype := np.dtype(tensor.dtype)).kind not in "biuf":
+    is_narrow = tensor.dtype in NARROW_FLOATS
+    if tensor.dtype is None or not ((dtype := numpy_type(tensor.dtype)).kind in "biuf" or is_narrow):
         raise AcoError(
             f"aco cannot make up input {tensor.name} of {model.path}, "
             f"which is {tensor.dtype or 'not a tensor'}",
@@ -171,7 +224,7 @@ def _generate(model: Model, tensor: TensorSpec, shape: InputShape, seed: int) ->
     name = tensor.name.lower()
     if "mask" in name:
         return np.ones(shape, dtype)
-    if dtype.kind == "f":
+    if dtype.kind == "f" or is_narrow:
         return np.asarray(random.standard_normal(shape), dtype)
     if "position" in name and shape:
         return np.broadcast_to(np.arange(shape[-1], dtype=dtype), shape).copy()

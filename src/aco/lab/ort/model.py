@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from aco.errors import AcoError
 from aco.lab.ort.control_flow import find_decisions
+from aco.lab.ort.feeds import NARROW_FLOATS
 from aco.lab.ort.graph import edge_table, node_table, subgraphs, walk
 from aco.lab.ort.installed import require
 
@@ -16,10 +17,11 @@ from aco.lab.ort.installed import require
 @dataclass(frozen=True)
 class TensorSpec:
     name: str
-    # numpy's name for it. None for a sequence, a map or an optional.
+    # numpy's name for it, or for a sequence its tensors'. None for a map.
     dtype: str | None
     # A size, a symbol's name, or None for each dimension. None when even the rank is not stated.
     shape: list[int | str | None] | None
+    is_sequence: bool = False
 
 
 @dataclass(frozen=True)
@@ -87,12 +89,17 @@ def load_proto(path: Path) -> Any:
 
 
 def _describe(value: Any) -> TensorSpec:
-    if not value.type.HasField("tensor_type") or not value.type.tensor_type.elem_type:
+    kind = value.type
+    if kind.HasField("optional_type"):
+        kind = kind.optional_type.elem_type
+    if is_sequence := kind.HasField("sequence_type"):
+        kind = kind.sequence_type.elem_type
+    if not (tensor := kind.tensor_type).elem_type:
         return TensorSpec(value.name, None, None)
-    tensor = value.type.tensor_type
-    dtype = require("onnx").helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+    narrow = {number: name for name, number in NARROW_FLOATS.items()}.get(tensor.elem_type)
+    dtype = narrow or require("onnx").helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
     if not tensor.HasField("shape"):
-        return TensorSpec(value.name, dtype, None)
+        return TensorSpec(value.name, dtype, None, is_sequence)
     # Some exporters write -1 for a size that is not known.
     shape = [
         size.dim_value
@@ -100,7 +107,7 @@ def _describe(value: Any) -> TensorSpec:
         else size.dim_param or None
         for size in tensor.shape.dim
     ]
-    return TensorSpec(value.name, dtype, shape)
+    return TensorSpec(value.name, dtype, shape, is_sequence)
 
 
 def weight_files(graph: Any) -> set[str]:

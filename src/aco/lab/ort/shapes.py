@@ -31,7 +31,7 @@ def node_shapes(
     model = onnx.load_model_from_string(path.read_bytes())
     tensors = _Tensors(onnx, model)
     for value in model.graph.input:
-        if value.name in inputs:
+        if value.name in inputs and "length" not in inputs[value.name]:
             tensors.set(value.name, value.type.tensor_type.elem_type, inputs[value.name]["shape"])
     rows = []
     for node_id, node in enumerate(model.graph.node):

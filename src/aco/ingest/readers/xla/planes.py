@@ -44,7 +44,7 @@ def add_planes(
     if is_step.any():
         reading.add("steps", steps.annotated_steps(host.filter(is_step)))
     else:
-        reading.add_any("steps", steps.grouped_steps(on_steps_line, host))
+        reading.add_any("steps", steps.grouped_steps(on_steps_line))
     host = _without_bookkeeping(reading, host.filter(~is_step))
 
     is_work = _is_work(device)

@@ -29,21 +29,17 @@ def annotated_steps(marked: pa.Table) -> pa.Table:
     return with_columns(marked.select(ON_THREAD), name=names, step_number=numbers, step_id=keys)
 
 
-def grouped_steps(on_devices: pa.Table, host: pa.Table) -> pa.Table:
+def grouped_steps(on_devices: pa.Table) -> pa.Table:
     """The steps that the profiler found by itself, and listed on the devices' `Steps` lines.
 
-    Each lasts from the first to the last host event of its group, if the host has any.
+    As in xprof, a step lasts as long as it does on the device where it takes longest.
     """
-    on_host = groups(integers(host, "group_id"))
-    rows = []
-    for (key,), own in groups(_step_keys(on_devices)).items():
-        if key != NULL:
-            events = host.take(on_host[key,]) if (key,) in on_host else on_devices.take(own)
-            first_ns, last_ns = integers(events, "start_ns").min(), integers(events, "end_ns").max()
-            rows.append((key, first_ns, last_ns))
-    keys, starts, ends = np.array(rows, np.int64).reshape(-1, 3).T
-    named = pa.table({"name": constant("step", len(keys))})
-    return with_columns(named, start_ns=starts, end_ns=ends, step_id=keys, step_number=keys)
+    lengths = integers(on_devices, "end_ns") - integers(on_devices, "start_ns")
+    keys = _step_keys(on_devices)
+    rows = np.array([own[lengths[own].argmax()] for own in groups(keys).values()], np.int64)
+    steps = on_devices.select(["start_ns", "end_ns"]).take(rows)
+    names = constant("step", len(rows))
+    return with_columns(steps, name=names, step_id=keys[rows], step_number=keys[rows])
 
 
 def step_of_work(work: pa.Table, on_devices: pa.Table) -> np.ndarray:

@@ -130,8 +130,10 @@ class _Plane:
             space.devices[self._name] = _description(stats)
         if self._name == "/host:metadata":
             for entry in self._message.events:
+                # A program is named like `jit_f(6)`, with its id.
+                program_id = _whole(_text(entry.value.name).rpartition("(")[2])
                 for stat in entry.value.stats:
-                    space.instructions |= _instructions(entry.key, stat.data)
+                    space.instructions |= _instructions(program_id, stat.data)
 
     def batches(self, size_bytes: int) -> Iterator[pa.Table]:
         count = sum(len(line.events) for line in self._message.lines)
@@ -193,7 +195,7 @@ def _description(stats: dict[str | None, object]) -> Description:
     }
 
 
-def _instructions(program_id: int, data: bytes) -> Instructions:
+def _instructions(program_id: int | None, data: bytes) -> Instructions:
     if (program := parsed("Hlo", data)) is None:
         return {}
 
