@@ -98,8 +98,7 @@ def run(
         for_models = {"shapes": parse_shapes(shape, sweep), "providers": provider, "inputs": inputs}
         models = [override(model, for_models) for model in config.models]
         for_all = {"runs": runs, "iterations": iterations, "warmup": warmup, "seed": seed}
-        for_all["latency_limit"] = _parse_limit(latency_limit) if latency_limit else None
-        config = override(config, for_all | {"models": models})
+        config = override(config, for_all | {"models": models, "latency_limit": latency_limit})
         options = lab_options(config.lab, lab, lab_cpus, lab_gpu_clock, lab_skip)
         config = config.model_copy(update={"lab": options})
         settings = settings_for(config, out)
@@ -111,15 +110,6 @@ def run(
     verdict, report = _judge(base, session, tolerance)
     with status_kept(deliver(verdict, fail_on, require_verdict, markdown, junit)):
         print_result(session.summary(), as_json, report, verdict=verdict)
-
-
-def _parse_limit(text: str) -> int:
-    from aco.config.run_config import parse_latency_limit
-
-    try:
-        return parse_latency_limit(text)
-    except ValueError as error:
-        raise AcoError(f"--latency-limit {text} is not a time", f"{error}.") from None
 
 
 def _read_base(baseline: Path) -> Side:

@@ -152,6 +152,8 @@ class RunConfig(Variants, Document):
     iterations: Count | None = None
     warmup: Natural | None = None
     seed: Natural = 0
+    # A time with its unit, for the P99 of the best batch size.
+    latency_limit: Annotated[str, BeforeValidator(_as_text)] | None = None
     out: FilePath | None = None
     lab: Annotated[LabOptions | None, BeforeValidator(_switch_or_options)] = None
 

@@ -20,7 +20,8 @@ from aco.ingest.input_file import InputFile
 _ENDINGS = (".zip", ".tar", ".tgz", ".tzst", ".txz", ".tbz2")
 # Spreadsheets, arrays and checkpoints are zip files too.
 _OTHER_ZIPS = (".xlsx", ".ods", ".docx", ".npz", ".pt", ".pth", ".keras", ".whl")
-_PIECE_BYTES = 1 << 20
+# A member that is cut off loses the piece that was being read.
+_PIECE_BYTES = 1 << 16
 # RuntimeError is for a member with a password or an unknown compression.
 _DAMAGE = (
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError),

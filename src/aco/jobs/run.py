@@ -11,6 +11,7 @@ from aco.collect.attach import discard_session
 from aco.config.run_config import RunConfig
 from aco.config.settings import Settings
 from aco.errors import AcoError
+from aco.govern.sla.quantities import METRICS, parse_amount
 from aco.jobs.run_nodes import add_nodes
 from aco.lab.cases import Case, plan_cases, with_threads
 from aco.lab.journal import recover
@@ -54,17 +55,28 @@ def run_models(
     recover()
     if disabled():
         raise AcoError("ACO_DISABLE is set, so nothing can be measured", "Unset it.")
+    limit_ns = _latency_limit_ns(config)
     with scratch_folder() as scratch:
         cases = plan_cases(config, scratch)
         folder, measured = _measure(cases, config, settings, scratch, progress, measure)
         if original:
             repeat = compare_with_original(original, Bundle(folder, read_metadata(folder)))
             update_metadata(folder, repeat=repeat)
-        write_json(folder / RUNTIME_FILE, _describe_runtime(config, measured))
+        write_json(folder / RUNTIME_FILE, _describe_runtime(config, measured, limit_ns))
         bundle = add_nodes(folder, assemble(folder)[0], measured)
     session = Session(bundle)
     save_results(folder, session)
     return session
+
+
+def _latency_limit_ns(config: RunConfig) -> int | None:
+    if config.latency_limit is None:
+        return None
+    try:
+        return round(parse_amount(config.latency_limit, METRICS["p99"]))
+    except ValueError as error:
+        problem = f"the latency limit {config.latency_limit!r} is not a time"
+        raise AcoError(problem, f"{error}.") from None
 
 
 def _measure(
@@ -130,11 +142,13 @@ def _describe_models(folder: Path, cases: list[Case]) -> None:
             writer.append("graph_edges", model.edges)
 
 
-def _describe_runtime(config: RunConfig, measured: list[Measured]) -> dict[str, Any]:
+def _describe_runtime(
+    config: RunConfig, measured: list[Measured], limit_ns: int | None
+) -> dict[str, Any]:
     return {
         "onnxruntime": require("onnxruntime").__version__,
         "seed": config.seed,
-        "latency_limit_ns": config.latency_limit,
+        "latency_limit_ns": limit_ns,
         "cases": [
             {
                 "name": item.case.name,

@@ -10,7 +10,13 @@ from typing import Any
 
 from aco.config.run_config import ModelConfig, RunConfig, Shapes
 from aco.lab.ort.feeds import save_inputs
-from aco.lab.ort.inputs import batch_dimension, batch_size, explain_guesses, format_shape, make_inputs
+from aco.lab.ort.inputs import (
+    batch_dimension,
+    batch_size,
+    explain_guesses,
+    format_shape,
+    make_inputs,
+)
 from aco.lab.ort.installed import resolve_provider, short_name
 from aco.lab.ort.model import Model, file_sha256, read_model
 

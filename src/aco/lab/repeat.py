@@ -52,6 +52,8 @@ def recipe_of(config: RunConfig, cases: list[Case]) -> dict[str, Any]:
             }
         )
     settings = config.model_dump(include={"runs", "iterations", "warmup", "seed"})
+    if config.latency_limit:
+        settings["latency_limit"] = config.latency_limit
     settings["lab"] = config.lab.model_dump() if config.lab else False
     return {"version": _VERSION, "config": settings | {"models": models}, "files": hashes}
 

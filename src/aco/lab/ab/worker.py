@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext
 
-from aco._native import trace
 from aco.collect import recorders
 from aco.collect.phases import begin_phase
 from aco.host.json_child import receive, send

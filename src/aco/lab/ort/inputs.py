@@ -112,7 +112,9 @@ def _shape_of(value: Value) -> InputShape:
 
 def _declared(tensor: TensorSpec) -> list[int | str | None] | None:
     """An input's declared shape. A sequence's starts with its length, which is never stated."""
-    return [None, *tensor.shape] if tensor.is_sequence and tensor.shape is not None else tensor.shape
+    return (
+        [None, *tensor.shape] if tensor.is_sequence and tensor.shape is not None else tensor.shape
+    )
 
 
 def _with_length(tensor: TensorSpec | None, shape: InputShape) -> InputShape:
@@ -172,8 +174,7 @@ def _fill(model: Model, tensor: TensorSpec, sizes: Mapping[str, int]) -> InputSh
         # No default: latency depends on the shape, so a guess would be a wrong answer.
         guess = [size or (1 if axis == 0 else 128) for axis, size in enumerate(shape)]
         example = f"--shape {tensor.name}={format_shape(length + guess)}"
-        if any(type(size) is str and names_in(size) != [size] for size in declared) or sizes:
-            example = _flags_for_symbols(model, sizes) or example
+        example = _flags_for_symbols(model, sizes) or example
         raise AcoError(
             f"the shape of input {tensor.name} of {model.path} is not known: "
             f"it is {format_shape(declared)}",
@@ -183,11 +184,16 @@ def _fill(model: Model, tensor: TensorSpec, sizes: Mapping[str, int]) -> InputSh
 
 
 def _flags_for_symbols(model: Model, sizes: Mapping[str, int]) -> str:
-    """Flags for all the sizes that are still needed, or "" unless each of those has a name."""
+    """Flags for all the sizes that are still needed, if one input's shape cannot give them.
+
+    That is so in a model with formulas. It gives "" for other models, or if a size has no name.
+    """
     dimensions = [size for tensor in model.inputs for size in tensor.shape or []]
     if None in dimensions or any(tensor.shape is None for tensor in model.inputs):
         return ""
     symbols = [size for size in dimensions if type(size) is str]
+    if all(names_in(size) == [size] for size in symbols):
+        return ""
     flags: dict[str, int] = {}
     for name in sorted((name for size in symbols for name in names_in(size)), key=len):
         if name not in solved(symbols, {**sizes, **flags}):
@@ -208,7 +214,9 @@ def _make_up(model: Model, tensor: TensorSpec, shape: InputShape, seed: int) -> 
 def _generate(model: Model, tensor: TensorSpec, shape: InputShape, seed: int) -> np.ndarray:
     """Make up plausible values for an input, going by its type and its name."""
     is_narrow = tensor.dtype in NARROW_FLOATS
-    if tensor.dtype is None or not ((dtype := numpy_type(tensor.dtype)).kind in "biuf" or is_narrow):
+    if tensor.dtype is None or not (
+        (dtype := numpy_type(tensor.dtype)).kind in "biuf" or is_narrow
+    ):
         raise AcoError(
             f"aco cannot make up input {tensor.name} of {model.path}, "
             f"which is {tensor.dtype or 'not a tensor'}",

@@ -1,0 +1,81 @@
+from pathlib import Path
+
+import pytest
+from support import corpus
+from support.json_samples import rows
+from support.made_cases import made
+from support.other_tools import NCU_LOG, ncu_details, ncu_raw
+from support.traces import imported
+
+from aco import AcoError
+
+DURATION = "gpu__time_duration.sum"
+
+
+def read(text):
+    Path("ncu.csv").write_text(text)
+    return corpus.read("ncu.csv")
+
+
+def counters(reading):
+    return dict(rows(reading, "kernel_counters", "name value"))
+
+
+def test_a_recorded_details_page_gives_the_metrics_own_names_and_base_units():
+    reading = corpus.read(made("../recorded/ncu.details.csv"))
+    assert rows(reading, "statistics", "calls total_ns") == [(1, 6750)]
+    found = counters(reading)
+    assert found["dram__bytes_read.sum"] == pytest.approx(2.33e6)
+    assert found["dram__bytes.sum.per_second"] == pytest.approx(345.14e9)
+    assert found["gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed"] == 19.66
+    assert (found["gpc__cycles_elapsed.max"], found["launch__grid_size"]) == (13485, 224)
+    assert (reading.unreadable, rows(reading, "devices", "architecture")) == (0, ["sm_120"])
+
+
+@pytest.mark.parametrize(
+    ("unit", "written", "value"),
+    [
+        ("nsecond", "1,234", 1234),
+        ("nsecond", "1.234", 1234),
+        ("usecond", "1.234,50", 1_234_500),
+        ("ms", "2.50", 2.5e6),
+        ("Kbyte/block", "1.02", 1020),
+        ("cycle/nsecond", "1.41", 1.41e9),
+        ("Mbyte/second", "3", 3e6),
+        ("inst", "12,345,678 (132)", 12_345_678),
+    ],
+)
+def test_units_and_separators(unit, written, value):
+    reading = read(ncu_details([("k", [("Metrics", "a__b.sum", unit, written)])]))
+    assert counters(reading)["a__b.sum"] == pytest.approx(value)
+
+
+def test_a_raw_page_of_thousands_of_metrics_after_a_long_log():
+    units = {DURATION: "us", "device__attribute_display_name": ""}
+    units |= {f"smsp__some_rather_long_metric_{number}.sum": "Kbyte" for number in range(2000)}
+    launches = [(name, [us, "NVIDIA H100", *["2"] * 2000]) for name, us in [("a", 1), ("b", 2.5)]]
+    reading = read(NCU_LOG * 300 + ncu_raw(units, launches))
+    assert rows(reading, "statistics", "name total_ns") == [("a", 1000), ("b", 2500)]
+    assert counters(reading)["smsp__some_rather_long_metric_1999.sum"] == 2000
+    assert rows(reading, "devices", "name") == ["NVIDIA H100"]
+
+
+def test_a_summary_counts_each_invocation():
+    header = '"Process ID","Kernel Name","Invocations","Section Name","Metric Name","Metric Unit"'
+    reading = read(f'{header},"Average"\n"1","k","14","Speed","Duration","us","2.50"\n')
+    assert rows(reading, "statistics", "calls total_ns") == [(14, 35_000)]
+
+
+def test_a_log_without_metrics_says_what_ncu_said():
+    Path("ncu.csv").write_text(NCU_LOG + "==WARNING== No kernels were profiled.\n")
+    with pytest.raises(AcoError, match="No kernels were profiled"):
+        imported("ncu.csv")
+
+
+def test_lines_in_utf8_and_in_latin1_both_keep_their_names():
+    metric = [("Speed", "Duration", "us", "1")]
+    lines = ncu_details([("größe", metric), ("café", metric)]).splitlines(keepends=True)
+    Path("ncu.csv").write_bytes(
+        "".join(lines[:-1]).encode("utf-8-sig") + lines[-1].encode("latin1")
+    )
+    assert rows(corpus.read("ncu.csv"), "statistics", "name") == ["größe", "café"]
