@@ -14,6 +14,8 @@ from aco.store.attributes import Value, attribute_numbers, attribute_texts
 
 LOOP_WAIT = "loop_wait_ns"
 
+# These identify one request, which a retry may repeat. A wait for the loop is given as a cause.
+_NEVER = ("request_id", "trace_id", "span_id", "traceparent", LOOP_WAIT)
 _SHOWN = 3
 _FEWEST_PEERS, _MOST_PEERS = 4, 20_000
 # A number stands out if it is this many interquartile ranges beyond a quartile, and this many
@@ -22,7 +24,7 @@ _RANGES, _RATIO = 3, 1.5
 # Any other value must be this rare among the usual steps.
 _RARE_SHARE = 0.1
 _FEWEST_REPEATS = 3
-_ID = re.compile(r"(?:^|[._-])(?:id|ID|uuid)$|[a-z]I[dD]$|^traceparent$")
+_ID = re.compile(r"(?:^|[._-])(?:id|ID|uuid)$|[a-z]I[dD]$")
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def find_standing_out(
     rows = rows.filter(pc.is_in(rows["step_id"], pa.array(ids)))
     # Durations are more often the result of a slow step than its reason, so they come last.
     for key, value in sorted(attributes.items(), key=lambda item: item[0].endswith("_ns")):
-        if key in (*sizes.keys, LOOP_WAIT):
+        if key in (*sizes.keys, *_NEVER):
             continue
         if isinstance(value, str):
             own = _as_label(key, value, attribute_texts(rows, key, ids), is_slow)

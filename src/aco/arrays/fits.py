@@ -21,9 +21,7 @@ def fit_non_negative(columns: np.ndarray, values: np.ndarray) -> np.ndarray:
     return coefficients
 
 
-def fit_costs(
-    sizes: np.ndarray, times: np.ndarray, weights: np.ndarray | None = None
-) -> np.ndarray:
+def fit_costs(sizes: np.ndarray, times: np.ndarray) -> np.ndarray:
     """A fixed cost, then a cost for each unit of each column of `sizes`.
 
     It minimises the relative errors' absolute sum, so like a median it ignores outliers.
@@ -33,10 +31,9 @@ def fit_costs(
     columns = np.column_stack([np.ones(len(times)), sizes[kept]])
     # A size that never changes cannot be told from the fixed cost.
     columns[:, 1:] *= np.ptp(columns[:, 1:], axis=0) > 0
-    given = np.ones(len(times)) if weights is None else weights[kept]
     fitted, errors = times, np.ones(len(times))
     for _ in range(_ROUNDS):
-        scale = np.sqrt(given / errors) / fitted
+        scale = 1 / (np.sqrt(errors) * fitted)
         costs = fit_non_negative(columns * scale[:, None], times * scale)
         fitted = np.maximum(columns @ costs, times.min() / 2)
         errors = np.maximum(np.abs(times / fitted - 1), _SMALL_ERROR)

@@ -38,6 +38,12 @@ _LOOP = re.compile(r"/(?:asyncio/(?:events|base_events|runners)|uvloop/__init__)
 _SELECTS = re.compile(r"/python3\.\d+t?/selectors\.py$")
 
 
+def short_file(file: str) -> str:
+    """A file's name without its folders. The file of a package keeps the package's."""
+    *folders, name = file.split("/")
+    return "/".join([*folders[-1:], name]) if name == "__init__.py" else name
+
+
 def owner_of(file: str) -> Owner:
     if _ACO.search(file):
         return Owner.ACO

@@ -1,15 +1,19 @@
 """The step figures of a session's entry. They come from the same functions as the summary's."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from aco.analyze import gpu_time, latency
+from aco.analyze.like_steps import Sizes, read_sizes
 from aco.analyze.pace import why_pace_is_unknown
 from aco.analyze.rollups import merged_histogram, rollups_by_name, with_rollups
 from aco.arrays.columns import durations_ns, total
 from aco.arrays.histogram import Histogram, histogram_of
-from aco.arrays.integers import NULL, groups, integers
+from aco.arrays.integers import NULL, groups, integers, with_columns
+from aco.govern.traffic import MOST_ROWS_SHARE, as_text, traffic_of
 from aco.store.bundle import Bundle
 from aco.store.lake.entries import StepEntry
 
@@ -29,6 +33,7 @@ def describe_steps(bundle: Bundle) -> list[StepEntry]:
         rows = gpu_time.with_traced_times(bundle, rows, kernels)
     rollups = bundle.table("rollups")
     steps, _ = with_rollups(latency.measure_steps(rows), rollups)
+    sizes, rows = read_sizes(bundle, rows), with_columns(rows, row=np.arange(rows.num_rows))
     timed, rolled_up = latency.timed_steps_by_name(rows), dict(rollups_by_name(rollups))
     # `aco run` traces kernels in a process of its own, and times steps in the others.
     profiled = rows.filter(pc.equal(rows["phase"], "profiled"))
@@ -40,7 +45,21 @@ def describe_steps(bundle: Bundle) -> list[StepEntry]:
             entries.append(_from_rows(name, figures, timed[name], on_gpu or timed[name]))
         else:
             entries.append(_from_rollups(name, figures, rolled_up[name]))
+        if name in timed and timed[name].num_rows >= MOST_ROWS_SHARE * figures.count:
+            entries[-1] = _with_traffic(
+                entries[-1], timed[name], sizes[integers(timed[name], "row")]
+            )
     return entries
+
+
+def _with_traffic(entry: StepEntry, rows: pa.Table, sizes: Sizes) -> StepEntry:
+    durations = durations_ns(rows)
+    if (traffic := traffic_of(sizes, durations)) is None:
+        return entry
+    found = gpu_time.gpu_times(rows)
+    timed, longer_ns = found.weights > 0, np.maximum(found.times_ns, durations)
+    on_device = traffic_of(sizes[timed], longer_ns[timed]) if timed.any() else None
+    return replace(entry, traffic=as_text(traffic), device_traffic=as_text(on_device))
 
 
 def _from_rows(name: str, figures: latency.Latency, rows: pa.Table, on_gpu: pa.Table) -> StepEntry:

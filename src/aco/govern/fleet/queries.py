@@ -23,6 +23,9 @@ _GROUP = f"s.model, {_SERVICE} AS service, s.hardware, s.version"
 _OF_SESSION = "h JOIN sessions s ON h.session_id = s.session_id"
 # ONNX Runtime waits for its GPU, so the host time of `aco run` is the whole time.
 _MAY_RUN_AHEAD = "session_kind NOT IN ('incident', 'run')"
+_ON_THE_HOST = f"s.{_ROUTINE} AND s.host IS NOT NULL AND t.median_ns > 0"
+_ON_THE_GPU = f"""s.{_MAY_RUN_AHEAD} AND s.host IS NOT NULL AND t.device_median_ns > 0
+    AND t.name IN (SELECT name FROM session_steps WHERE device_median_ns > {LONGER} * median_ns)"""
 _READING = f"""{_SERVICE} AS service, s.model, t.name, s.hardware, s.gpu_count, s.host, s.version,
     s.software_id, CAST(floor((s.start_wall_ns - :origin) / :period) AS BIGINT) AS period"""
 
@@ -68,15 +71,21 @@ _QUERIES = {
     # longer time.
     "readings": f"""
         SELECT {_READING}, 'host' AS source, median(t.median_ns) AS median_ns, count(*) AS sessions
-        FROM {_STEPS} WHERE s.{_ROUTINE} AND s.host IS NOT NULL AND t.median_ns > 0
+        FROM {_STEPS} WHERE {_ON_THE_HOST} AND t.traffic IS NULL
         GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
         UNION ALL
         SELECT {_READING}, t.device_source AS source,
                median(greatest(t.median_ns, t.device_median_ns)) AS median_ns, count(*) AS sessions
-        FROM {_STEPS} WHERE s.{_MAY_RUN_AHEAD} AND s.host IS NOT NULL AND t.device_median_ns > 0
-            AND t.name IN (
-                SELECT name FROM session_steps WHERE device_median_ns > {LONGER} * median_ns)
+        FROM {_STEPS} WHERE {_ON_THE_GPU} AND t.device_traffic IS NULL
         GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10""",
+    # Sessions whose steps have phases or sizes become readings once their traffic is allowed for.
+    "sized": f"""
+        SELECT {_READING}, 'host' AS source, t.median_ns, t.traffic
+        FROM {_STEPS} WHERE {_ON_THE_HOST} AND t.traffic IS NOT NULL
+        UNION ALL
+        SELECT {_READING}, t.device_source AS source,
+               greatest(t.median_ns, t.device_median_ns) AS median_ns, t.device_traffic AS traffic
+        FROM {_STEPS} WHERE {_ON_THE_GPU} AND t.device_traffic IS NOT NULL""",
     "gpus": f"""
         SELECT coalesce(name, hardware) AS name, model, host, gpu,
                median(busy_sclk_mhz) AS sclk_mhz, median(busy_temperature_c) AS temperature_c,

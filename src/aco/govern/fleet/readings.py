@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 Codes = NDArray[np.intp]
 Reals = NDArray[np.float64]
-LIKE = ("service", "model", "name", "hardware", "gpu_count", "source")
+LIKE = ("service", "model", "name", "hardware", "gpu_count", "source", "traffic")
 # A median of fewer hosts says little about what is usual.
 FEWEST_HOSTS = 3
 _MAD_TO_SIGMA = 1.4826

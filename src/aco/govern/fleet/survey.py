@@ -14,6 +14,7 @@ from aco.govern.fleet.queries import periods_of, run_queries
 from aco.govern.fleet.readings import FEWEST_HOSTS, readings_of
 from aco.govern.fleet.result import SCHEMA_VERSION, Fleet, Kernel
 from aco.govern.fleet.rollouts import regressions
+from aco.govern.fleet.sized_readings import with_sized_readings
 from aco.store.lake.index import Lake
 from aco.store.lake.views import SqlEngine
 
@@ -25,7 +26,7 @@ def survey(lake: Lake, engine: SqlEngine, sla: Sla | None = None) -> Fleet:
     """Analyse a lake, which must hold at least one session."""
     periods = periods_of(lake)
     found = run_queries(engine, periods)
-    readings = readings_of(found["readings"])
+    readings = readings_of(with_sized_readings(found["readings"], found["sized"]))
     over_twins = excess_over_twins(readings)
     unfair = [own.host for own in slow_hosts(readings, over_twins, periods)]
     regressed, is_explained = regressions(readings, found["software"], unfair, periods)

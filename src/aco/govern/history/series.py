@@ -11,6 +11,7 @@ import numpy as np
 from aco.analyze.pace import Clock, gpu_sets_pace
 from aco.govern.history.change_points import find_changes, level_of
 from aco.govern.history.detectors import Alert, ChartPoint, Monitor
+from aco.govern.traffic import Cells, cells_in, is_mixed, like_for_like
 from aco.store.kinds import policy_of
 from aco.store.lake.entries import Entry
 from aco.store.lake.folders import Skipped
@@ -63,6 +64,10 @@ class Series:
     changes: list[ChangePoint]
     alerts: list[Alert]
     points: list[Point]
+    # Each point is its session's median as it would be under the series' usual traffic.
+    like_for_like: bool = False
+    # Its commonest phase and size, if the same step has a longer series with none in common.
+    traffic: str | None = None
 
 
 @dataclass(frozen=True)
@@ -86,9 +91,15 @@ class _Key(NamedTuple):
     source: str | None = None
 
 
+class _Run(NamedTuple):
+    entry: Entry
+    median_ns: int
+    cells: Cells
+
+
 def history_of(entries: Iterable[Entry], step: str | None, skipped: list[Skipped]) -> History:
     """Build every series, or those of one step. The entries must come oldest first."""
-    runs: dict[_Key, list[tuple[Entry, int]]] = defaultdict(list)
+    runs: dict[_Key, list[_Run]] = defaultdict(list)
     skipped, paced_by_gpu = list(skipped), set()
     for entry in entries:
         policy = policy_of(entry.kind)
@@ -108,14 +119,19 @@ def history_of(entries: Iterable[Entry], step: str | None, skipped: list[Skipped
             # `aco record` is a command line, which may change from run to run.
             program = None if entry.model or policy.wraps_program else entry.title
             key = _Key(own.name, entry.model, entry.service or program, entry.hardware, host)
-            runs[key] += [(entry, median) for median in medians]
+            cells = {} if own.run_medians_ns else cells_in(own.traffic)
+            runs[key] += [_Run(entry, median, cells) for median in medians]
             if own.device_median_ns and not policy.steps_wait_for_gpu:
                 key = key._replace(source=own.device_source)
-                runs[key].append((entry, max(own.device_median_ns, own.median_ns or 0)))
+                longer_ns = max(own.device_median_ns, own.median_ns or 0)
+                runs[key].append(_Run(entry, longer_ns, cells_in(own.device_traffic)))
                 if gpu_sets_pace(own.device_median_ns, own.median_ns):
                     paced_by_gpu.add(key)
     series = [
-        _series(key, own) for key, own in runs.items() if not key.source or key in paced_by_gpu
+        _series(key, traffic, alike)
+        for key, own in runs.items()
+        if not key.source or key in paced_by_gpu
+        for traffic, alike in _by_traffic(own).items()
     ]
     return History(SCHEMA_VERSION, sorted(series, key=_last_change_first, reverse=True), skipped)
 
@@ -127,9 +143,18 @@ def _last_change_first(series: Series) -> tuple[int, int, bool]:
     return max(news, default=-1), len(series.points), series.clock == "device"
 
 
-def _series(key: _Key, runs: list[tuple[Entry, int]]) -> Series:
+def _by_traffic(runs: list[_Run]) -> dict[str | None, list[_Run]]:
+    """Bring the runs to one mix of traffic. Those that share no sizes make separate series."""
+    found = defaultdict(list)
+    medians_ns, groups = like_for_like([run.cells for run in runs], [run.median_ns for run in runs])
+    for run, median_ns, group in zip(runs, medians_ns.tolist(), groups, strict=True):
+        found[group].append(run._replace(median_ns=max(round(median_ns), 1)))
+    return found
+
+
+def _series(key: _Key, traffic: str | None, runs: list[_Run]) -> Series:
     monitor, points, alerts = Monitor(), [], []
-    for entry, median_ns in runs:
+    for entry, median_ns, _ in runs:
         if alert := monitor.feed(median_ns):
             alerts.append(alert)
         points.append(
@@ -139,11 +164,12 @@ def _series(key: _Key, runs: list[tuple[Entry, int]]) -> Series:
     starts = find_changes(medians, [point.session for point in points])
     levels = [math.exp(level_of(part)) for part in np.split(np.log(medians), starts)]
     changes = [
-        _change(index, runs[index - 1][0], runs[index][0], *levels[number : number + 2])
+        _change(index, runs[index - 1].entry, runs[index].entry, *levels[number : number + 2])
         for number, index in enumerate(starts)
     ]
     clock: Clock = "device" if key.source else "host"
-    return Series(*key[:-1], clock, round(levels[-1]), changes, alerts, points)
+    mixed = is_mixed([run.cells for run in runs])
+    return Series(*key[:-1], clock, round(levels[-1]), changes, alerts, points, mixed, traffic)
 
 
 def _change(index: int, old: Entry, new: Entry, before_ns: float, after_ns: float) -> ChangePoint:

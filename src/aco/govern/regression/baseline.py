@@ -17,7 +17,7 @@ from aco.version import __version__
 FORMAT, SCHEMA_VERSION = "aco-baseline", 1
 
 _REMAKE = "Make it again with `aco baseline SESSION -o FILE`."
-_LONGEST_NS = 2**63
+_LONGEST_NS, _LEAST_RATIO = 2**63, 1e-9
 
 
 def as_document(side: Side) -> dict[str, Any]:
@@ -105,6 +105,9 @@ def _problem_in(side: Side) -> str | None:
             for time in (own.count - 1, own.median_ns, own.mad_ns, own.p99_ns, own.mean_ns)
         ]
         times += [run.p10_ns for run in runs]
+        for traffic in filter(None, (run.traffic for run in runs)):
+            times += [traffic.mean_ratio - _LEAST_RATIO, *traffic.sizes.values()]
+            times += [time for count, ns in traffic.cells.values() for time in (count - 1, ns)]
         if own := step.breakdown:
             times += [own.step_ns, *(abs(part.ns) for part in own.parts + (own.stalls or []))]
         if not all(0 <= time < _LONGEST_NS for time in times):

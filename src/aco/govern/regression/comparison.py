@@ -1,6 +1,7 @@
 """Comparing two sides, step name by step name, to reach one verdict."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from math import isfinite
 from statistics import median
 
@@ -17,6 +18,7 @@ from aco.govern.regression.conditions import (
     differences,
     mixed,
 )
+from aco.govern.regression.like_for_like import judge_like_for_like
 from aco.govern.regression.pace import judge_both_times
 from aco.govern.regression.root_cause.explain import Context
 from aco.govern.regression.runs import WHOLE_TRACE
@@ -54,9 +56,18 @@ def compare_sides(
         own = differences(steps[0].conditions, steps[1].conditions)
         changed += [difference for difference in own if difference not in changed]
         context = _context(steps, shared + own)
-        by_name[now] = judge_both_times(
-            (before, now), steps, context, tolerance_pct, len(pairs), judge
+        by_name[now], notes = judge_like_for_like(
+            steps,
+            partial(
+                judge_both_times,
+                (before, now),
+                context=context,
+                tolerance_pct=tolerance_pct,
+                tests=len(pairs),
+                judge=judge,
+            ),
         )
+        warnings += [f"{now}: {note}" for note in notes]
         warnings += _step_warnings(by_name[now], steps, judge is None)
     if any(difference.kind == "hardware" for difference in shared):
         warnings.insert(

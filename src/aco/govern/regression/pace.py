@@ -44,17 +44,17 @@ def judge_both_times(
         )
         # A base without GPU times took at least its host time, so only a slowdown is in doubt.
         if verdict.regression and base.device is None:
-            verdict = _inconclusive(verdict, "The base has no GPU time. Record it again.")
+            verdict = inconclusive(verdict, "The base has no GPU time. Record it again.")
         # A new side that seems to use no GPU may only have stopped timing it.
         if not verdict.regression and new.device is None:
-            verdict = _inconclusive(
+            verdict = inconclusive(
                 verdict, "The new side has no GPU time, which sets the base's pace."
             )
         if _SEVERITIES.index(of_host.severity) > _SEVERITIES.index(verdict.severity):
             verdict = of_host
     for label, step in zip(("base", "new side"), steps, strict=True):
         if step.unknown_pace and not verdict.regression:
-            verdict = _inconclusive(verdict, f"On the {label}, {step.unknown_pace}.")
+            verdict = inconclusive(verdict, f"On the {label}, {step.unknown_pace}.")
     base_sample, new_sample = map(_with_gpu_time, (verdict.base, verdict.new), steps)
     return replace(verdict, base=base_sample, new=new_sample)
 
@@ -78,7 +78,7 @@ def _of_kernels(breakdown: Breakdown | None, device_ns: float) -> Breakdown | No
     parts = [part for part in breakdown.parts if part.kind == "kernel" or part.name == SMALL_PARTS]
     overlap_ns = round(device_ns) - sum(part.ns for part in parts)
     parts += [replace(part, ns=overlap_ns) for part in breakdown.parts if part.name == OVERLAP]
-    return replace(breakdown, step_ns=device_ns, parts=parts, stalls=None)
+    return replace(breakdown, step_ns=device_ns, parts=parts, stalls=None, code=None)
 
 
 def _with_kernel_sums(base: StepRuns, new: StepRuns) -> tuple[StepRuns, StepRuns] | None:
@@ -105,7 +105,7 @@ def _scaled(device: OnDevice, factor: float) -> OnDevice:
     return replace(device, **times(device), runs=runs)  # type: ignore[arg-type]
 
 
-def _inconclusive(verdict: StepVerdict, reason: str) -> StepVerdict:
+def inconclusive(verdict: StepVerdict, reason: str) -> StepVerdict:
     return replace(
         verdict,
         verdict="inconclusive",

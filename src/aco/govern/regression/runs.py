@@ -11,10 +11,12 @@ import pyarrow.compute as pc
 
 from aco.analyze import gpu_time
 from aco.analyze.latency import timed_steps_by_name
+from aco.analyze.like_steps import STEP_COLUMNS, Sizes, read_sizes
 from aco.analyze.rollups import merged_histogram
 from aco.arrays.columns import durations_ns, in_phase
 from aco.arrays.histogram import Histogram, bounds_ns
-from aco.arrays.integers import NULL, groups, integers
+from aco.arrays.integers import NULL, groups, integers, with_columns
+from aco.govern.traffic import MOST_ROWS_SHARE, Traffic, traffic_of
 from aco.store.bundle import Bundle
 from aco.store.kinds import policy_of
 from aco.store.metadata import ENVIRONMENT_FILE
@@ -42,6 +44,8 @@ class Run(Latencies):
     # Identifies the process, which several sessions may each hold a stretch of.
     process: str | None = None
     failed: int = 0
+    # Its steps by phase and size, if they have any.
+    traffic: Traffic | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +61,7 @@ class Durations:
     device_source: gpu_time.GpuTimeSource | None = None
     # How many steps may have used a GPU for an unknown time, by reason.
     untimed: Mapping[str, int] = field(default_factory=dict)
+    traffic: Traffic | None = None
 
 
 def measure(runs: Sequence[Durations]) -> Latencies:
@@ -84,6 +89,7 @@ def run_of(durations: Durations) -> Run:
         p10_ns=p10_ns,
         process=durations.process,
         failed=durations.failed,
+        traffic=durations.traffic,
     )
 
 
@@ -129,10 +135,13 @@ def failed_outside(bundle: Bundle, by_name: Mapping[str, Sequence[Durations]]) -
 
 def _from_rows(bundle: Bundle) -> Iterator[tuple[str, list[Durations]]]:
     columns = ["name", "start_ns", "end_ns", "failed", "pid", "rank", "run", "phase"]
+    columns += STEP_COLUMNS
     process_of = _Processes(bundle)
     policy = policy_of(bundle.metadata.kind)
     waits = policy.steps_wait_for_gpu
     steps = bundle.table("steps", columns) if waits else gpu_time.read_steps(bundle, columns)
+    all_sizes = read_sizes(bundle, steps)
+    steps = with_columns(steps, row=np.arange(steps.num_rows))
     for name, rows in timed_steps_by_name(steps).items():
         durations, failed = durations_ns(rows), np.asarray(rows["failed"].fill_null(False))
         # The ranks of one job wait for each other, so they are one run.
@@ -144,14 +153,19 @@ def _from_rows(bundle: Bundle) -> Iterator[tuple[str, list[Durations]]]:
             kept = own[~failed[own]]
             if durations[kept].any():
                 run = Durations(durations[kept], None, process_of(pid), len(own) - len(kept))
-                runs.append(run if waits else _with_gpu_times(run, rows.take(kept)))
+                sizes = all_sizes[integers(rows, "row")[kept]]
+                run = replace(run, traffic=traffic_of(sizes, run.values_ns))
+                runs.append(run if waits else _with_gpu_times(run, rows.take(kept), sizes))
         if runs:
             yield name, runs
 
 
-def _with_gpu_times(run: Durations, steps: pa.Table) -> Durations:
+def _with_gpu_times(run: Durations, steps: pa.Table, sizes: Sizes) -> Durations:
     found = gpu_time.gpu_times(steps)
-    device = Durations(found.each_step_ns(), process=run.process) if found.source else None
+    device = None
+    if found.source:
+        traffic = traffic_of(sizes[found.weights > 0], found.times_ns[found.weights > 0])
+        device = Durations(found.each_step_ns(), process=run.process, traffic=traffic)
     return replace(run, device=device, device_source=found.source, untimed=found.untimed)
 
 
@@ -167,15 +181,19 @@ def _from_rollups(
         rows, name, process = rollups.take(own), names.dictionary[code].as_py(), process_of(pid)
         if run := _spread(merged_histogram(rows), process):
             device = _spread(merged_histogram(rows, "device_"), process)
-            # Only a step's own row says why it has no GPU time.
-            reasons = (kept.untimed for kept in of_rows.get(name, []) if kept.process == process)
+            # Only a step's own row says why it has no GPU time, and what its size was.
+            kept = next((own for own in of_rows.get(name, []) if own.process == process), None)
+            if kept and len(kept.values_ns) >= MOST_ROWS_SHARE * measure([run]).count:
+                run = replace(run, traffic=kept.traffic)
+                if device and kept.device:
+                    device = replace(device, traffic=kept.device.traffic)
             found[name].append(
                 replace(
                     run,
                     failed=pc.sum(rows["failed"]).as_py() or 0,
                     device=device,
                     device_source="events" if device else None,
-                    untimed=next(reasons, {}),
+                    untimed=kept.untimed if kept else {},
                 )
             )
     return dict(found)

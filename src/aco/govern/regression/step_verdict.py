@@ -9,6 +9,7 @@ import numpy as np
 from aco.errors import AcoError
 from aco.govern.regression.breakdown.parts import device_times
 from aco.govern.regression.change import Change, judge_change
+from aco.govern.regression.root_cause.code import grown_code, with_code
 from aco.govern.regression.root_cause.explain import Context, explain
 from aco.govern.regression.runs import Run, percentile
 from aco.govern.regression.side import StepRuns
@@ -58,14 +59,17 @@ def judge_step(
     delta_ns = change.new_ns - change.base_ns
     base, new = (_sample(*side) for side in zip(names, steps, values, medians_ns, strict=True))
     breakdowns = steps[0].breakdown, steps[1].breakdown
+    causes = explain(*breakdowns, medians_ns, statistic == "mean", change, context)
+    code = grown_code(*breakdowns, statistic == "mean", change, causes)
     return StepVerdict(
         **vars(change),
         name=names[1],
         statistic=statistic,
         delta_ns=delta_ns,
-        causes=explain(*breakdowns, medians_ns, statistic == "mean", change, context),
+        causes=with_code(causes, code),
         base=base,
         new=new,
+        code=code,
     )
 
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from aco.analyze.gpu_time import GpuTimeSource
 from aco.analyze.pace import Clock
+from aco.govern.regression.breakdown.functions import GrownFunction
 from aco.govern.regression.change import Change
 from aco.govern.regression.conditions import Difference
 from aco.govern.regression.root_cause.causes import RootCause
@@ -44,6 +45,10 @@ class StepVerdict(Change):
     new: Sample
     # Which time was judged. It is "device" if the GPU sets the pace on either side.
     clock: Clock = field(default="host", kw_only=True)
+    # The runs' times were brought to one mix of phases and sizes before they were compared.
+    like_for_like: bool = field(default=False, kw_only=True)
+    # The Python functions that grew, largest first.
+    code: list[GrownFunction] = field(default_factory=list, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from aco.analyze.code.open_steps import OpenStep
 from aco.analyze.summary import Summary
 from aco.present.terminal.widgets import heading, print_rows, safe
 from aco.present.words import code, units
+from aco.present.words.frames import attributes, location
 
 _FUNCTIONS, _AWAITED, _STACKS, _FRAMES = 10, 3, 6, 8
 
@@ -39,7 +40,7 @@ def _print_open(console: Console, steps: list[OpenStep], style: str, frames: int
         alike.setdefault((step.name, *step.stack), []).append(step)
     for step, *others in list(alike.values())[:_STACKS]:
         console.print(safe(code.open_step(step), style))
-        details = [f"pid {step.pid}, thread {step.tid}", code.attributes(step.attributes)]
+        details = [f"pid {step.pid}, thread {step.tid}", attributes(step.attributes)]
         details += [f"{len(others):,} more at the same place"] * bool(others)
         console.print(safe(f"  {'; '.join(filter(None, details))}", "dim"))
         _print_stack(console, step.stack, frames)
@@ -49,7 +50,7 @@ def _print_open(console: Console, steps: list[OpenStep], style: str, frames: int
 
 def _print_stack(console: Console, stack: Sequence[Frame], count: int) -> None:
     for frame in stack[:count]:
-        console.print(safe(f"    {frame.function}  ") + safe(code.location(frame), "dim"))
+        console.print(safe(f"    {frame.function}  ") + safe(location(frame), "dim"))
 
 
 def print_code(console: Console, summary: Summary) -> None:

@@ -13,7 +13,7 @@ _COLOURS = {"regression": "red", "improvement": "green", "pass": "green", "incon
 
 def print_verdict(console: Console, verdict: Verdict) -> None:
     console.print(safe(words.headline(verdict), f"bold {_COLOURS[verdict.verdict]}"))
-    console.print(words.grounds(verdict), end="\n\n")
+    console.print(safe(words.grounds(verdict)), end="\n\n")
     print_rows(console, words.side_rows(verdict))
     if len(verdict.by_name) > 1:
         heading(console, "Steps", f"{len(verdict.by_name):,} names")

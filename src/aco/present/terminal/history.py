@@ -17,7 +17,7 @@ _FEWEST_FOR_A_CHART = 6
 def print_history(console: Console, history: History) -> None:
     for number, series in enumerate(history.series):
         console.print(safe(title_of(series)), style="bold")
-        console.print(state_of(series), style="dim")
+        console.print(safe(state_of(series)), style="dim")
         if number < _MOST_CHARTS and len(series.points) >= _FEWEST_FOR_A_CHART:
             console.print()
             for line in text_chart(series, console.width, console.options.ascii_only):
@@ -48,6 +48,8 @@ def state_of(series: Series) -> str:
     sessions = len({point.session for point in series.points})
     extent = f"{_counted(len(series.points), 'run')} in {_counted(sessions, 'session')}"
     state = f"{extent}, now at {units.duration(series.level_ns)}"
+    state += ", like for like" * series.like_for_like
+    state += f", with {series.traffic}" * bool(series.traffic)
     if len(series.points) <= LEARNING_POINTS and not series.changes:
         return f"{state}; too few to judge (a baseline takes {LEARNING_POINTS})"
     changes, alerts = _counted(len(series.changes), "change"), _counted(len(series.alerts), "alert")

@@ -1,43 +1,22 @@
-"""Frames, the code and attributes of slow steps, open steps and growing memory, in words."""
-
-from collections.abc import Mapping
-from pathlib import PurePosixPath
+"""The code and attributes of slow steps, top functions, open steps and growing memory, in words."""
 
 from aco.analyze.code.extra_code import ExtraPlace
-from aco.analyze.code.frames import Frame
 from aco.analyze.code.open_steps import OpenStep, ThreadStack
 from aco.analyze.code.profile import Function, Place
 from aco.analyze.memory import Growth
 from aco.analyze.time_lost.slowest import SlowStep
 from aco.present.words import units
-from aco.store.attributes import Value
+from aco.present.words.frames import frame, location, step_title, value
 
-_PLACES, _ATTRIBUTES, _LONGEST_VALUE = 2, 6, 40
+_PLACES = 2
 _DOING = {"running": "in", "waiting": "waiting in", "awaiting": "awaiting in"}
 _HELD = {"loop": "the event loop", "gil": "the GIL"}
-
-
-def location(found: Frame) -> str:
-    """A frame's file and line. The file of a package is named with its folder."""
-    path = PurePosixPath(found.file)
-    name = "/".join(path.parts[-2:]) if path.name == "__init__.py" else path.name
-    return name if found.line is None else f"{name}:{found.line}"
-
-
-def frame(found: Frame) -> str:
-    return f"`{found.function}`, {location(found)}"
 
 
 def place(found: Place) -> str:
     """A frame, and the library's frame inside it if the time was spent there."""
     is_leaf = (found.leaf.function, found.leaf.file) == (found.function, found.file)
     return frame(found) + ("" if is_leaf else f" (inside {frame(found.leaf)})")
-
-
-def step_title(name: str | None, attributes: Mapping[str, Value], otherwise: str = "") -> str:
-    """A step's name with its request id, or else with `otherwise`."""
-    label = units.shortened(str(attributes.get("request_id", otherwise)), _LONGEST_VALUE)
-    return f"{name or 'step'} {label}".rstrip()
 
 
 def extra_code(step: SlowStep) -> str:
@@ -68,23 +47,6 @@ def standing_out(step: SlowStep) -> str:
         for own in step.standing_out
     ]
     return f"Stood out: {'; '.join(parts)}." if parts else ""
-
-
-def value(key: str, found: Value) -> str:
-    """An attribute's value. A key that ends in `_ns` has a duration, and one in `id` no amount."""
-    if isinstance(found, bool):
-        return str(found).lower()
-    if isinstance(found, str) or key.lower().endswith("id"):
-        return units.shortened(str(found), _LONGEST_VALUE)
-    if key.endswith("_ns"):
-        return units.duration(found)
-    return f"{found:,}" if isinstance(found, int) else f"{found:,.6g}"
-
-
-def attributes(found: Mapping[str, Value]) -> str:
-    """A step's first attributes, but for the request id that its title has."""
-    pairs = [f"{key}={value(key, own)}" for key, own in found.items() if key != "request_id"]
-    return ", ".join(pairs[:_ATTRIBUTES] + ["…"] * (len(pairs) > _ATTRIBUTES))
 
 
 def open_step(step: OpenStep) -> str:

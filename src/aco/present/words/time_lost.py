@@ -6,7 +6,7 @@ from aco.analyze.time_lost.causes import EVENT_LOOP, HOST_COMPUTE
 from aco.analyze.time_lost.findings import Forensics
 from aco.analyze.time_lost.losses import Culprit, TimeLost
 from aco.analyze.time_lost.slowest import SlowStep
-from aco.present.words import code, units
+from aco.present.words import code, frames, units
 
 PHRASES = {
     "cpu_contention": "waiting for a CPU",
@@ -87,7 +87,7 @@ def unblamed(forensics: Forensics) -> str:
 
 def slow_step(step: SlowStep) -> str:
     duration, median = units.duration(step.duration_ns), units.duration(step.median_ns)
-    title = code.step_title(step.name, step.attributes, f"{step.number:,}")
+    title = frames.step_title(step.name, step.attributes, f"{step.number:,}")
     return f"{title} took {duration} (usual: {median}). {why_slow(step)}"
 
 

@@ -6,7 +6,7 @@ from aco.analyze.pace import gpu_sets_pace
 from aco.govern.regression.conditions import Difference
 from aco.govern.regression.root_cause.causes import REMAINDER, RootCause
 from aco.govern.regression.verdict import Sample, StepVerdict, Verdict
-from aco.present.words import units
+from aco.present.words import frames, units
 
 CAUSE_LABELS = {
     "cpu_contention": "CPU contention",
@@ -60,9 +60,10 @@ def headline(step: StepVerdict) -> str:
 
 def judged(step: StepVerdict) -> str:
     """The name of the figure that was tested."""
+    statistic = "like-for-like " * step.like_for_like + step.statistic
     if step.clock == "host":
-        return step.statistic
-    return f"{step.statistic} {'GPU time' if _gpu_paces_both(step) else 'of the longer time'}"
+        return statistic
+    return f"{statistic} {'GPU time' if _gpu_paces_both(step) else 'of the longer time'}"
 
 
 def _gpu_paces_both(step: StepVerdict) -> bool:
@@ -84,6 +85,13 @@ def grounds(step: StepVerdict) -> str:
         sentences.append(f"The host runs ahead of the GPU{sides}, so the GPU's time sets the pace.")
     if step.statistic == "mean":
         sentences.append("Means are compared, because stalls that miss the median step changed.")
+    if step.like_for_like:
+        sentences.append("Each step is compared with those of its phase and size.")
+    sentences += [
+        f"{frames.frame(own)} grew by {units.duration(own.ns)} a step "
+        f"({units.duration(own.base_ns)} -> {units.duration(own.new_ns)})."
+        for own in step.code
+    ]
     return " ".join(sentences)
 
 

@@ -7,6 +7,8 @@ from typing import Literal
 
 import numpy as np
 
+from aco.govern.regression.breakdown.functions import StepCode, pooled
+
 BreakdownBasis = Literal["nodes", "kernels", "operators", "spans"]
 # A "host" or "idle" part is named after a cause of lost time. An "other" part has one of a few
 # fixed names, such as those below.
@@ -54,6 +56,8 @@ class Breakdown:
     clock_mhz: float | None = None
     # The mean time for which a step ran on a CPU, itself or in its workers. None if not sampled.
     running_ns: float | None = None
+    # The same time divided another way: by Python function. None without samples of stacks.
+    code: StepCode | None = None
 
 
 def bounded(parts: list[Part]) -> list[Part]:
@@ -97,6 +101,7 @@ def combined(breakdowns: Sequence[Breakdown]) -> Breakdown:
         stalls=_medians(watched) if watched else None,
         clock_mhz=float(np.median(clocks)) if clocks else None,
         running_ns=float(np.median(running)) if running else None,
+        code=pooled([own.code for own in breakdowns if own.code]),
     )
 
 

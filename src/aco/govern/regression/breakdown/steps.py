@@ -15,6 +15,7 @@ from aco.analyze.time_lost.spending import spending_of
 from aco.arrays.columns import by_text, durations_ns, in_phase
 from aco.arrays.integers import integers
 from aco.govern.regression.breakdown import host_code, kernels, nodes
+from aco.govern.regression.breakdown.functions import code_of
 from aco.govern.regression.breakdown.parts import Breakdown, BreakdownBasis, Part, bounded, scaled
 from aco.govern.regression.runs import WHOLE_TRACE
 from aco.store.bundle import Bundle
@@ -90,7 +91,12 @@ class _Session:
             room_ns = max(step_ns - sum(part.ns for part in parts), 0)
             lost = scaled(lost, min(room_ns / (sum(part.ns for part in lost) or 1), 1))
             clock_mhz = self._devices.clock_mhz
-        return Breakdown(step_ns, basis, bounded(parts) + lost, stalls, clock_mhz, running_ns)
+        code = None
+        # The nodes of ONNX Runtime say more than the one call that runs them.
+        if basis != "nodes" and self._accounts:
+            named = self._steps.filter(by_text(self._steps, "name", name.__eq__))
+            code = code_of(self._accounts.evidence.stack_samples, name, in_phase(named, "timed"))
+        return Breakdown(step_ns, basis, bounded(parts) + lost, stalls, clock_mhz, running_ns, code)
 
     def _work(
         self, name: str, step_ns: float, work_ns: float
