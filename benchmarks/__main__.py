@@ -42,6 +42,8 @@ BENCHMARKS = [
     "counters",
     "advice",
     "peers",
+    "cases",
+    "xla",
     "stack_shares",
     "stack_soak",
 ]

@@ -9,6 +9,7 @@ from aco.analyze.attribution.chain import CHAIN_COLUMNS, Chain, attribute_kernel
 from aco.analyze.attribution.host_time import attribute_host_time
 from aco.analyze.attribution.launches import Links, link_launches
 from aco.analyze.attribution.results import Attribution, Graph
+from aco.analyze.attribution.tensorrt import attribute_engine_layers
 from aco.analyze.bottleneck.diagnosis import Diagnosis, diagnose
 from aco.analyze.code.open_steps import OpenStep, find_open_steps
 from aco.analyze.code.samples import Samples, read_samples
@@ -114,7 +115,7 @@ class SectionInputs:
     def attribution_and_chain(self) -> tuple[Attribution | None, Chain | None]:
         if self.kernels.num_rows:
             return attribute_kernels(self.bundle, self.kernels, self.links)
-        return attribute_host_time(self.bundle), None
+        return attribute_engine_layers(self.bundle) or attribute_host_time(self.bundle), None
 
     @property
     def graphs(self) -> list[Graph]:

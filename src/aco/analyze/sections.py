@@ -31,6 +31,7 @@ from aco.analyze.node_times import explain_launch_times
 from aco.analyze.section_inputs import SectionInputs
 from aco.analyze.serving.results import Serving
 from aco.analyze.serving.section import explain_nulls, measure_serving
+from aco.analyze.sweep import Sweep, measure_sweep
 from aco.analyze.system import System
 from aco.analyze.telemetry import (
     Gpu,
@@ -188,6 +189,11 @@ def _kernel_counters(inputs: SectionInputs) -> Section[Counters | None]:
     return Section(found, {} if found else {"kernel_counters": "none were imported"})
 
 
+def _sweep(inputs: SectionInputs) -> Section[Sweep | None]:
+    found = measure_sweep(inputs)
+    return Section(found, {} if found else {"sweep": "it needs an `aco run` of several cases"})
+
+
 def _spans(inputs: SectionInputs) -> Section[Totals]:
     return Section(_totals(inputs, "spans", "marker", phase="timed", collector="spans"))
 
@@ -244,6 +250,7 @@ SECTIONS: dict[str, Callable[[SectionInputs], Section[object]]] = {
     "incident": _incident,
     "steps": _steps,
     "serving": _serving,
+    "sweep": _sweep,
     "spans": _spans,
     "kernels": _kernels,
     "system": _system,

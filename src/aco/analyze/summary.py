@@ -19,6 +19,7 @@ from aco.analyze.memory import Memory
 from aco.analyze.section_inputs import SectionInputs
 from aco.analyze.sections import SECTIONS, Totals
 from aco.analyze.serving.results import Serving
+from aco.analyze.sweep import Sweep, with_cases_apart
 from aco.analyze.system import System
 from aco.analyze.telemetry import Gpu
 from aco.analyze.time_lost.findings import Forensics
@@ -41,6 +42,7 @@ class Summary:
     incident: IncidentFindings | None
     steps: latency.Steps
     serving: Serving | None
+    sweep: Sweep | None
     spans: Totals
     kernels: Kernels
     copies: Totals | None
@@ -101,6 +103,7 @@ def analyze(
         results[key] = section.result
         missing |= section.missing
         warnings += section.warnings
+    results["kernels"] = with_cases_apart(results["kernels"], results["sweep"])
     attribution, chain = inputs.attribution_and_chain
     completeness = measure_completeness(metadata, attribution, missing, warnings, inputs.suspects)
     summary = Summary(

@@ -12,6 +12,7 @@ from aco.arrays.columns import NameTotal
 from aco.present.terminal.bottleneck import print_bottleneck, print_counters
 from aco.present.terminal.code import print_code, print_memory, print_open_steps, print_stuck_steps
 from aco.present.terminal.serving import print_serving
+from aco.present.terminal.sweep import print_sweep
 from aco.present.terminal.widgets import (
     cell,
     heading,
@@ -41,8 +42,12 @@ _ERROR_STYLES = {"serious": "red", "application": "yellow", "corrected": ""}
 
 def print_summary(console: Console, summary: Summary) -> None:
     require_every_section("the terminal", (key for keys in _PRINTERS.values() for key in keys))
+    # These blocks add up over cases, each of which has its own.
+    has_cases = summary.sweep is not None and len(summary.sweep.cases) > 1
+    merged = (_print_bottleneck, _print_kernels, _print_attribution, _print_roofline)
     for print_block in _PRINTERS:
-        print_block(console, summary)
+        if not (has_cases and print_block in merged):
+            print_block(console, summary)
 
 
 def _print_title(console: Console, summary: Summary) -> None:
@@ -95,6 +100,10 @@ def _print_steps(console: Console, summary: Summary) -> None:
 
 def _print_serving(console: Console, summary: Summary) -> None:
     print_serving(console, summary.serving)
+
+
+def _print_sweep(console: Console, summary: Summary) -> None:
+    print_sweep(console, summary.sweep)
 
 
 def _print_bottleneck(console: Console, summary: Summary) -> None:
@@ -215,6 +224,7 @@ _PRINTERS: dict[Callable[[Console, Summary], None], tuple[str, ...]] = {
     print_open_steps: (),
     print_memory: ("memory",),
     _print_serving: ("serving",),
+    _print_sweep: ("sweep",),
     _print_bottleneck: ("bottleneck", "metrics"),
     _print_device_time: ("timeline",),
     _print_time_lost: ("forensics", "time_lost"),

@@ -24,6 +24,7 @@ from aco.present.words import (
     gpu_findings,
     gpu_time,
     roofline,
+    sweep,
     time_lost,
 )
 
@@ -137,6 +138,10 @@ def _time_lost(inputs: PageInputs) -> Content | None:
     return Content({"origin_ns": inputs.origin_ns, "time_lost": time_lost})
 
 
+def _sweep(inputs: PageInputs) -> Content | None:
+    return Content({"words": sweep}) if inputs.summary.sweep else None
+
+
 def _calls(inputs: PageInputs) -> Content | None:
     tables = inputs.summary.spans, inputs.summary.copies, inputs.summary.runtime_calls
     if not any(totals and totals.top for totals in tables):
@@ -190,6 +195,7 @@ def _missing(inputs: PageInputs) -> Content | None:
 # In the order of the page.
 PANELS = [
     Panel("diff", "Diff", _diff),
+    Panel("sweep", "Cases", _sweep, ("sweep",)),
     Panel("time", "Time", _time, ("bottleneck", "metrics", "timeline", "time_lost")),
     Panel("timeline", "Timeline", _timeline),
     Panel("layers", "Layers", _layers, ("attribution",)),
