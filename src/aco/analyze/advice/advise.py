@@ -77,7 +77,7 @@ def _limits(evidence: Evidence) -> Iterator[Advice]:
             if workload.known_ceilings or evidence.bundle.metadata.sources:
                 return
             how = "run `aco calibrate` once"
-        elif workload.basis == "nodes":
+        elif workload.basis == "nodes" and evidence.bundle.metadata.sources:
             how = "profile the model with `aco run`, which records its shapes"
         elif any(name.startswith("aten::") for name in names):
             how = "record the profile with `record_shapes=True`"

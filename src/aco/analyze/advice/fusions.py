@@ -93,11 +93,12 @@ def find_fusions(evidence: Evidence) -> Iterator[Advice]:
     if (sequence := evidence.sequence) is None:
         yield from _in_statistics(evidence)
         return
-    text = sequence.text
+    text, lanes = sequence.roles.tobytes().decode(), sequence.lanes
     for chain in _CHAINS:
         if chain.pattern == "unfolded_batch_norm" and sequence.is_training:
             continue
         runs = [np.arange(*match.span()) for match in re.finditer(chain.roles, text)]
+        runs = [run for run in runs if lanes[run[0]] == lanes[run[-1]]]
         # Products stay, and may belong to the next chain too.
         runs = [run[~sequence.has_role(PRODUCTS + "l", run)] for run in runs]
         letters = np.frombuffer(text.encode(), np.uint8).copy()

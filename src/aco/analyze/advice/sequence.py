@@ -42,9 +42,10 @@ class Sequence:
     """
 
     on_gpu: bool
-    # A letter from roles.py for each. The last of each stream or thread is OTHER in `text`.
+    # The code of a letter from roles.py.
     roles: np.ndarray
-    text: str
+    # The number of its stream or thread.
+    lanes: np.ndarray
     # Its index in `SessionWork.pieces`.
     places: np.ndarray
     own_ns: np.ndarray
@@ -178,7 +179,7 @@ def sequence_of(
     return Sequence(
         on_gpu=on_gpu,
         roles=roles[order],
-        text=np.where(is_last, ord(OTHER), roles[order]).astype(np.uint8).tobytes().decode(),
+        lanes=np.cumsum(is_last) - is_last,
         places=places[order],
         own_ns=own_ns[order],
         waited_ns=waited_ns[order],
@@ -192,11 +193,11 @@ def sequence_of(
 
 
 def _usual_times(own_ns: np.ndarray, costed: np.ndarray) -> np.ndarray:
-    """Give each call the median time of its kind, so that a preempted call does not count."""
+    """Give each call the lower quartile of its kind, so that preempted calls do not count."""
     usual_ns = own_ns.copy()
     for (index,), rows in groups(costed).items():
         if index >= 0:
-            usual_ns[rows] = np.median(own_ns[rows])
+            usual_ns[rows] = np.quantile(own_ns[rows], 1 / 4)
     return usual_ns
 
 

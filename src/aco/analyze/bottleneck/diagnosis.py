@@ -65,7 +65,7 @@ def diagnose(
     accounts: Accounts | None,
     ctx_switches: int | None,
     absent: str,
-    chain: Chain | None = None,
+    chain: Chain | None,
 ) -> Diagnosis:
     """`absent` is the reason to give for a null metric if there are no kernels.
 

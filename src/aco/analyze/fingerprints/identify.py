@@ -80,6 +80,8 @@ def _of_kernel(name: str) -> Fingerprint:
     short_name = _short_name(scheme, function, operation)
     if len(short_name) > _SHORT_LENGTH and family != UNKNOWN and (details := _details(short_name)):
         short_name = " ".join(filter(None, [scheme.library, family, precision, *details]))
+    elif short_name == "kernel" and family != UNKNOWN:
+        short_name = f"{scheme.library} {family} kernel"
     elif tile := _CUTE_TILE.search(arguments):
         short_name += f" {'x'.join(tile.groups())}"
     return Fingerprint(_hash(identity), _shortened(short_name), family, precision, scheme.library)

@@ -19,6 +19,7 @@ def print_bottleneck(console: Console, found: Bottleneck) -> None:
     shown = [item for place, item in enumerate(found.advice) if place < _ADVICE or not item.cause]
     grid = Table.grid(padding=(0, 2))
     grid.add_column(justify="right", no_wrap=True, style="bold")
+    grid.add_column(overflow="fold")
     for item in shown:
         lines = [safe(item.action), *([safe(item.evidence, "dim")] if item.evidence else [])]
         grid.add_row(bottleneck.saving(item, found.basis_ns), Text("\n").join(lines))

@@ -30,7 +30,8 @@ def tables(found: Attribution) -> Iterator[TitledTable]:
     # If no span nests, this would only repeat the table of spans.
     if found.layers and (found.operators or any(layer.depth for layer in found.layers)):
         rows = layer_rows(found, _LAYERS)
-        yield TitledTable("Layers", _part(len(rows), found.layer_count), rows)
+        details = _part(len(rows), found.layer_count), _summed_over(found)
+        yield TitledTable("Layers", "; ".join(filter(None, details)), rows)
     for graph in found.graphs:
         suffix = f" of {graph.name}" if len(found.graphs) > 1 else ""
         if len(graph.partitions) > 1:
@@ -157,6 +158,12 @@ def _cost(time_ns: int, whole_ns: int) -> _Columns:
 
 def _part(shown: int, count: int) -> str:
     return f"the largest of {count:,}" if shown < count else ""
+
+
+def _summed_over(found: Attribution) -> str:
+    """A layer's total can exceed a step's time, so say how many inferences it covers."""
+    inferences = sum(graph.inferences for graph in found.graphs)
+    return f"totals of {inferences:,} inferences" if inferences > 1 else ""
 
 
 def _provider(name: str | None) -> str:

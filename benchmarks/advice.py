@@ -1,0 +1,140 @@
+"""Waste planted in real models on the CPU: what aco says a mend saves, against what it does
+
+Each model runs on one thread. Its two forms take turns, and each counts with its best thread CPU
+time, so other work on the host spoils neither. aco sees a profile of the wasteful form only. That
+has wall times, so the inputs are small enough for most operators to fit in a scheduler's slice.
+"""
+
+import copy
+import tempfile
+import warnings
+from pathlib import Path
+
+import torch
+import transformers
+from transformers.models.llama import modeling_llama
+
+from aco.jobs.import_ import import_files
+from benchmarks.harness import best_of_interleaved, note, target
+
+SMOLLM, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"
+LAYERS, PROFILED_STEPS, ROUNDS = 2, 6, 9
+
+
+def load(name, **options):
+    """The first layers of a pretrained model, without its head."""
+    return transformers.AutoModel.from_pretrained(
+        name, num_hidden_layers=LAYERS, dtype=torch.float32, **options
+    ).eval()
+
+
+def runner(model, batch, length):
+    ids = torch.randint(0, 40_000, (batch, length), generator=torch.Generator().manual_seed(0))
+    return lambda: model(ids, use_cache=False)
+
+
+def in_bf16(model):
+    """As models are served. The norms then also convert to fp32 and back."""
+    return model.to(torch.bfloat16)
+
+
+def eager_attention():
+    slow, fast = (load(SMOLLM, attn_implementation=kind) for kind in ("eager", "sdpa"))
+    return runner(slow, 1, 512), runner(fast, 1, 512)
+
+
+def unfused_rmsnorm():
+    slow = in_bf16(load(SMOLLM))
+    fast = copy.deepcopy(slow)
+    for module in fast.modules():
+        if isinstance(module, modeling_llama.LlamaRMSNorm):
+            module.compile(dynamic=False)
+    return runner(slow, 4, 64), runner(fast, 4, 64)
+
+
+def unfused_rotary():
+    """Only a block of attention runs: in the whole model, the saving is lost in the noise."""
+    model, plain = in_bf16(load(SMOLLM)), modeling_llama.apply_rotary_pos_emb
+    fused = torch.compile(plain, dynamic=False)
+    hidden = torch.randn(16, 32, model.config.hidden_size, dtype=torch.bfloat16)
+    angles = model.rotary_emb(hidden, torch.arange(32)[None])
+
+    def run():
+        model.layers[0].self_attn(hidden, position_embeddings=angles, attention_mask=None)
+
+    def mended():
+        modeling_llama.apply_rotary_pos_emb = fused
+        run()
+        modeling_llama.apply_rotary_pos_emb = plain
+
+    return run, mended
+
+
+def unfused_gelu():
+    slow, fast = (load(GPT2, activation_function=kind) for kind in ("gelu_new", "gelu"))
+    return runner(slow, 2, 128), runner(fast, 2, 128)
+
+
+def fp32_products():
+    slow = load(GPT2, activation_function="gelu")
+    return runner(slow, 2, 128), runner(in_bf16(copy.deepcopy(slow)), 2, 128)
+
+
+def slow_product():
+    """One projection's weights are a strided view, as when sliced from an interleaved matrix."""
+    fast = load(SMOLLM)
+    slow = copy.deepcopy(fast)
+    projection = slow.layers[1].mlp.gate_proj
+    projection.weight.data = projection.weight.data.repeat_interleave(8, 1)[:, ::8]
+    return runner(slow, 1, 16), runner(fast, 1, 16)
+
+
+PLANTED = {
+    "unfused_attention": eager_attention,
+    "unfused_rmsnorm": unfused_rmsnorm,
+    "unfused_rotary": unfused_rotary,
+    "unfused_gelu": unfused_gelu,
+    "fp32_products": fp32_products,
+    "slow_product": slow_product,
+}
+
+
+def bottleneck_of(step, folder):
+    schedule = torch.profiler.schedule(wait=0, warmup=1, active=PROFILED_STEPS, repeat=1)
+    with torch.profiler.profile(record_shapes=True, schedule=schedule) as profile:
+        for _ in range(PROFILED_STEPS + 1):
+            step()
+            profile.step()
+    profile.export_chrome_trace(str(folder / "trace.json"))
+    session = import_files([folder / "trace.json"], str(folder), False, lambda *_: None)
+    return session.summary().bottleneck
+
+
+def trial(pattern, plant, folder):
+    """Returns whether aco named the pattern, and whether its saving was within 2x."""
+    slow, fast = plant()
+    slow(), fast()
+    found = bottleneck_of(slow, folder)
+    best = best_of_interleaved(
+        {"slow": (1, lambda _: slow()), "fast": (1, lambda _: fast())}, ROUNDS
+    )
+    saved = 1 - best["fast"] / best["slow"]
+    item = next((item for item in found.advice if item.pattern == pattern), None)
+    if item is None:
+        note(f"{pattern}: not named; mending saved", f"{saved:.1%}")
+        return False, False
+    said = item.saves_ns / found.basis_ns
+    note(f"{pattern}: aco said {said:.1%}; mending saved", f"{saved:.1%}")
+    return True, said / 2 <= saved <= said * 2
+
+
+def run():
+    torch.set_num_threads(1)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
+        with torch.no_grad():
+            results = [trial(*entry, Path(scratch)) for entry in PLANTED.items()]
+    named, within = (sum(column) for column in zip(*results, strict=True))
+    target("planted wastes that aco names", named, at_least=len(PLANTED), digits=0)
+    target("savings within 2x of what aco said", within, at_least=len(PLANTED), digits=0)
