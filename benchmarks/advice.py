@@ -1,24 +1,28 @@
 """Waste planted in real models on the CPU: what aco says a mend saves, against what it does
 
 Each model runs on one thread. Its two forms take turns, and each counts with its best thread CPU
-time, so other work on the host spoils neither. aco sees a profile of the wasteful form only. That
-has wall times, so the inputs are small enough for most operators to fit in a scheduler's slice.
+time. aco sees a profile of the wasteful form only. If other work held the CPU meanwhile, the
+profile's times are first moved onto the thread's own clock, which is read around each module.
 """
 
 import copy
+import json
 import tempfile
+import time
 import warnings
 from pathlib import Path
 
+import numpy as np
 import torch
 import transformers
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from transformers.models.llama import modeling_llama
 
 from aco.jobs.import_ import import_files
 from benchmarks.harness import best_of_interleaved, note, target
 
 SMOLLM, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"
-LAYERS, PROFILED_STEPS, ROUNDS = 2, 6, 9
+LAYERS, PROFILED_STEPS, ROUNDS = 2, 4, 9
 
 
 def load(name, **options):
@@ -71,7 +75,9 @@ def unfused_rotary():
 
 
 def unfused_gelu():
-    slow, fast = (load(GPT2, activation_function=kind) for kind in ("gelu_new", "gelu"))
+    slow, fast = (
+        load(GPT2, activation_function=kind) for kind in ("gelu_new", "gelu_pytorch_tanh")
+    )
     return runner(slow, 2, 128), runner(fast, 2, 128)
 
 
@@ -100,14 +106,36 @@ PLANTED = {
 
 
 def bottleneck_of(step, folder):
+    clocks, file = [], folder / "trace.json"
+
+    def read_clocks(*_):
+        clocks.append((time.time_ns(), time.thread_time_ns()))
+
     schedule = torch.profiler.schedule(wait=0, warmup=1, active=PROFILED_STEPS, repeat=1)
-    with torch.profiler.profile(record_shapes=True, schedule=schedule) as profile:
+    with (
+        torch.profiler.profile(record_shapes=True, schedule=schedule) as profile,
+        register_module_forward_pre_hook(read_clocks),
+        register_module_forward_hook(read_clocks),
+    ):
         for _ in range(PROFILED_STEPS + 1):
             step()
             profile.step()
-    profile.export_chrome_trace(str(folder / "trace.json"))
-    session = import_files([folder / "trace.json"], str(folder), False, lambda *_: None)
-    return session.summary().bottleneck
+    profile.export_chrome_trace(str(file))
+    wall_ns, cpu_ns = np.array(clocks).T
+    if np.ptp(wall_ns) > 1.1 * np.ptp(cpu_ns):
+        note("the host is loaded, so the profile is on the CPU clock", "")
+        move_onto_cpu_clock(file, wall_ns, cpu_ns)
+    return import_files([file], str(folder), False, lambda *_: None).summary().bottleneck
+
+
+def move_onto_cpu_clock(file, wall_ns, cpu_ns):
+    trace = json.loads(file.read_text())
+    clocks_us = (wall_ns - trace["baseTimeNanoseconds"]) / 1000, (cpu_ns - cpu_ns[0]) / 1000
+    trace["traceEvents"] = [event for event in trace["traceEvents"] if event["ph"] == "X"]
+    for event in trace["traceEvents"]:
+        start, end = np.interp([event["ts"], event["ts"] + event["dur"]], *clocks_us).round(3)
+        event["ts"], event["dur"] = start, round(end - start, 3)
+    file.write_text(json.dumps(trace))
 
 
 def trial(pattern, plant, folder):

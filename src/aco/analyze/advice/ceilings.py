@@ -106,7 +106,8 @@ def _reachable_ns(
             return math.inf
         computing_ns = cost.flops / peak.sustained_per_s * 1e9 / _REACHED[own.role]
         return max(computing_ns, moving_ns) + FLOOR_NS
-    if not cost.flops:
+    # On a CPU, one or two slow calls may just have been preempted.
+    if not cost.flops or (len(own.members) < 3 and not sequence.on_gpu):
         return math.inf
     # A CPU's calibration is of all its cores, which the program need not use.
     precisions = [own.precision, *["fp32"] * (own.precision in _NARROWER_THAN_FP32)]
@@ -132,7 +133,9 @@ def _advice(
     _, worst, should_ns = found[0]
     members = np.concatenate([own.members for _, own, _ in found])
     subject = quoted((own.label for _, own, _ in found), 1) + sequence.where(members)
-    rate = f"{worst.cost.flops / worst.each_ns / 1e3:,.3g} TFLOP/s in {worst.precision}"
+    giga = worst.cost.flops / worst.each_ns
+    rate = f"{giga / 1e3:,.1f} TFLOP/s" if giga >= 1e3 else f"{giga:,.1f} GFLOP/s"
+    rate += f" in {worst.precision}" if worst.precision else ""
     if pattern == "awkward_dimensions" and (awkward := _awkward_size(worst)):
         size, multiple = awkward
         padded = -(-size // (8 * multiple)) * 8 * multiple

@@ -42,7 +42,7 @@ _OF_FAMILY = {"gemm": "G", "convolution": "V", "moe": "E", "softmax": "S", "shap
 _LAYOUT = re.compile(r"nchw(to|2|_to_)nhwc|nhwc(to|2|_to_)nchw|batched_transpose", re.IGNORECASE)
 _BATCH_NORM = re.compile(r"batch_?norm|bn_fw", re.IGNORECASE)
 # These are already made of several operators.
-_FUSED = re.compile(r"triton|fused|_and_|rotary|rope|cache|multi_tensor", re.IGNORECASE)
+_FUSED = re.compile(r"triton|fused| \+ |PWN|_and_|rotary|rope|cache|multi_tensor", re.IGNORECASE)
 
 
 @lru_cache(maxsize=1 << 12)

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from aco.analyze.fingerprints import fingerprint
+from aco.analyze.fingerprints.identify import weight_of
 from aco.store.node_names import distinct_names
 
 # The id of the If, Loop or Scan that holds a node, and the attribute with that subgraph. Both are
@@ -18,9 +19,6 @@ Scope = tuple[int | None, str | None]
 LayerPath = tuple[str, ...]
 
 CPU_PROVIDER = "CPUExecutionProvider"
-# A fused node's time goes to its members of the highest weight. A family not listed weighs 3.
-_WEIGHTS = {"shape": 0, "copy": 1, "elementwise": 2, "indexing": 2, "quantisation": 2}
-_WEIGHTS |= dict.fromkeys(("gemm", "convolution", "attention", "recurrent", "moe"), 4)
 _SEPARATOR = re.compile(r"[/_]|$")
 
 
@@ -113,7 +111,7 @@ class OnnxGraph:
 
         def weight(node_id: int) -> tuple[bool, int]:
             kind = self.nodes[node_id].op_type
-            return kind == op_type, _WEIGHTS.get(family_of(kind), 3)
+            return kind == op_type, weight_of(family_of(kind))
 
         most = max(map(weight, node_ids), default=None)
         return [node_id for node_id in node_ids if weight(node_id) == most]

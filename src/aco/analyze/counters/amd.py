@@ -20,7 +20,6 @@ _SIMDS_PER_UNIT = 4
 # CDNA 2 and later hold 8 waves on each SIMD, and their forerunners 10.
 _WAVES_PER_UNIT, _EARLIER_WAVES_PER_UNIT = 32, 40
 _EARLIER = ("gfx900", "gfx906", "gfx908")
-_CHANNELS_PER_DIE = 16
 
 
 def amd_figures(counters: Dispatches, architecture: str, units: int | None) -> Figures:
@@ -48,7 +47,7 @@ def amd_figures(counters: Dispatches, architecture: str, units: int | None) -> F
 
     # The clock is counted once on each die, and the counts are added up.
     unit_cycles = counters["GRBM_GUI_ACTIVE"] * over(
-        np.array(units or np.nan), _count_dies(counters, architecture, units)
+        np.array(units or np.nan), _count_dies(architecture, units)
     )
     # RDNA counts each cycle of a wave, and the others one in four.
     is_rdna = len(architecture) > len("gfx942")
@@ -125,12 +124,10 @@ def _unless_dead(read: np.ndarray) -> np.ndarray:
     return read if (read > 0).any() else np.full(len(read), np.nan)
 
 
-def _count_dies(counters: Dispatches, architecture: str, units: int | None) -> float:
+def _count_dies(architecture: str, units: int | None) -> float:
     """The compute dies (XCDs) of the device or partition, or NaN if that is not known."""
     if not architecture.startswith(("gfx94", "gfx95")):
         return 1 if architecture else np.nan
-    if channels := sum(name.startswith("TCC_HIT[") for name in counters.values):
-        return channels / _CHANNELS_PER_DIE
     # A die has 38 units on MI300X and MI300A, 32 on MI350X, and 20 on MI308X.
     sizes = (32,) if architecture.startswith("gfx95") else (38, 20)
     return next((units / size for size in sizes if units and units % size == 0), np.nan)

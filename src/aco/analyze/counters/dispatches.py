@@ -12,8 +12,8 @@ from aco.arrays.integers import NULL, integers, otherwise
 from aco.store.bundle import Bundle
 
 _DISPATCH = ("rank", "pid", "device", "dispatch_id")
-# Counters that no formula reads: a cache channel's own, except for those that count the channels.
-_UNUSED = re.compile(r"(?!TCC_HIT\[).*\[\d+\]$")
+# No formula reads the counters of a single cache channel, such as TCC_HIT[3].
+_UNUSED = re.compile(r".*\[\d+\]$")
 
 
 @dataclass(frozen=True)

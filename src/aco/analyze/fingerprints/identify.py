@@ -8,6 +8,7 @@ from functools import lru_cache
 from aco.analyze.fingerprints import rules
 from aco.analyze.fingerprints.rules import UNKNOWN, Scheme, words_of
 from aco.analyze.fingerprints.spelling import canonical
+from aco.store.tensorrt_names import parse_layer_name
 
 _SHORT_LENGTH = 60
 # Patterns see no more of a function's name than this, which bounds the time that any can take.
@@ -19,6 +20,9 @@ _QUALIFIED_NAME = re.compile(r"[A-Za-z_]\w*(?:::\w+)*")
 _PUNCTUATION_TO_SPACE = str.maketrans(dict.fromkeys("<>,:*#{}[]", " "))
 _CUTE_TILE = re.compile(r"<cute::C<(\d{2,4})>,cute::C<(\d{2,4})>,cute::C<(\d{2,4})>>")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_NODE_NUMBER = re.compile(r"_\d+$")
+_WEIGHTS = {"shape": 0, "copy": 1, "elementwise": 2, "indexing": 2, "quantisation": 2}
+_WEIGHTS |= dict.fromkeys(("gemm", "convolution", "attention", "recurrent", "moe"), 4)
 _MODEL_HASH = re.compile(r"_\d{6,}")
 
 
@@ -71,6 +75,8 @@ def _of_kernel(name: str) -> Fingerprint:
     if scheme is _NO_SCHEME:
         scheme = _scheme_of_instance(identity[:_MATCHED_LENGTH])
         family = scheme.family
+    if scheme is _NO_SCHEME and (layer := _of_layer(name)):
+        return layer
     if scheme.counter:
         counted, function = function, re.sub(scheme.counter, "", function)
         identity = function + identity[len(counted) :]
@@ -85,6 +91,27 @@ def _of_kernel(name: str) -> Fingerprint:
     elif tile := _CUTE_TILE.search(arguments):
         short_name += f" {'x'.join(tile.groups())}"
     return Fingerprint(_hash(identity), _shortened(short_name), family, precision, scheme.library)
+
+
+def _of_layer(name: str) -> Fingerprint | None:
+    """Identify a layer of TensorRT, or a kernel of TensorFlow, by the operators in its name."""
+    layer = parse_layer_name(name[:_MATCHED_LENGTH])
+    kinds = [_NODE_NUMBER.sub("", node.rpartition("/")[2]) for node in layer.nodes]
+    families = [rules.onnx().family_of.get(kind) for kind in kinds]
+    if layer.added:
+        family = "copy"
+    # A range names only its ends, and the nodes between them may be anything.
+    elif families and None not in families and not layer.is_range:
+        family = max(filter(None, families), key=weight_of)
+    else:
+        return None
+    library = UNKNOWN if kinds == [name] else "tensorrt"
+    return Fingerprint(_hash(name), _shortened(name), family, None, library)
+
+
+def weight_of(family: str) -> int:
+    """Ranks the families of operators that were fused, by what each usually costs."""
+    return _WEIGHTS.get(family, 3)
 
 
 def _operation(arguments: str) -> str:
