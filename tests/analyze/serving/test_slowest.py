@@ -3,6 +3,7 @@
 import pytest
 from support.simulated_engine import MS, WORKER, Request, Tables, background, simulate
 
+from aco.analyze.serving.slowest import explain_request
 from aco.analyze.summary import summarize
 from aco.present.words.serving import slow_request
 
@@ -133,3 +134,10 @@ def test_a_program_that_only_gives_tokens_is_explained_too(prompt, first_ms, gap
         add(number, 1000 * number, 20, 40, [10] * 9)
     add("slow", LATER, prompt, first_ms, gaps_ms)
     assert explain(tables).cause == cause
+
+
+def test_one_step_is_explained_only_if_it_is_a_request():
+    tables = simulate([*background(), Request("slow", LATER, 520)])
+    engine_step, *_, request = (row["step_id"] for row in tables["steps"])
+    assert explain_request(tables.bundle(), None, request).cause == "long_prompt"
+    assert explain_request(tables.bundle(), None, engine_step) is None

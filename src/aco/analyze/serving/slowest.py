@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from aco.analyze.serving.engine import Engine, EngineSteps, find_engines
-from aco.analyze.serving.requests import Requests
+from aco.analyze.serving.engine import Engine, EngineSteps, find_engines, read_engine_steps
+from aco.analyze.serving.requests import Requests, read_requests
 from aco.analyze.serving.results import Part, SlowRequest
 from aco.analyze.serving.shares import Share, Shares, divide
 from aco.analyze.serving.slow_steps import SlowSteps
@@ -40,6 +40,14 @@ def slowest_requests(
         for index in np.flatnonzero(np.isin(peers, chosen)).tolist():
             found.append(_explain(shares, index, slow_steps, engines))
     return sorted(found, key=lambda request: -request.duration_ns)
+
+
+def explain_request(bundle: Bundle, accounts: Accounts | None, step_id: int) -> SlowRequest | None:
+    """Explain one step, if it is a request."""
+    requests = read_requests(bundle)
+    if not (is_chosen := requests.step_id == step_id).any():
+        return None
+    return slowest_requests(bundle, accounts, requests, read_engine_steps(bundle), is_chosen)[0]
 
 
 def _explain(
