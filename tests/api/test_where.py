@@ -37,7 +37,7 @@ def test_only_the_steps_that_meet_every_condition_are_there(session):
         ({"size": 7.0}, 1),
         ({"request_id": 7}, 1),
         ({"cache": "miss"}, 4),
-        ({"name": "request"}, 30),
+        ({"name": "request", "failed": False}, 30),
     ):
         narrowed = aco.open(session, where)
         assert [narrowed.table(name).num_rows for name in ("steps", "spans")] == [count] * 2, where

@@ -12,6 +12,8 @@ from aco.store.schema import SPOOLED, TABLES
 from aco.store.table_spec import PROCESS, Colour, Counters, Slices, TableSpec
 
 LAYOUTS = record_layouts()
+# The first becomes `bool_value` and counts of losses. The second is for the daemon's sums.
+UNSTORED = {("attributes", "flags"), ("stack_samples", "step_name")}
 # The columns that each type of field can fill. A flag is stored as an integer.
 FITS = {
     "int64": {pa.int64()},
@@ -34,8 +36,7 @@ def test_every_field_of_a_record_has_a_column_of_its_type(table):
     misfits = {
         field: (kind, columns.get(field))
         for field, kind in LAYOUTS[table].items()
-        # The assembly turns an attribute's flags into `bool_value`, and into counts of losses.
-        if columns.get(field) not in FITS[kind] and (table, field) != ("attributes", "flags")
+        if columns.get(field) not in FITS[kind] and (table, field) not in UNSTORED
     }
     assert misfits == {}
 

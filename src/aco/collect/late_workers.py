@@ -30,6 +30,8 @@ def prepare(attachment: Attachment) -> None:
     spool = os.path.join(attachment.path, SPOOL)
     folder = os.path.join(spool, LATE_SESSION)
     try:
+        import fcntl
+
         for path, mode in (
             (os.path.dirname(folder), 0o700),
             (folder, 0o755),
@@ -41,9 +43,11 @@ def prepare(attachment: Attachment) -> None:
         _write_first_ordinal(os.path.join(folder, SPOOL))
         # For a worker that closes the descriptor. A mapping outlasts that.
         count_missed_steps_in(os.fsencode(os.path.join(spool, MISSED_STEPS)))
-        descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        # Forks share this lock, so it tells whether any of them is left.
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
         _prepared = descriptor, os.fstat(descriptor), attachment.document
-    except OSError:
+    except (OSError, ImportError):
         return
 
 
@@ -69,3 +73,27 @@ def inherited_place() -> tuple[str, Document] | None:
         return (folder, document) if os.path.samestat(os.stat(folder), status) else None
     except OSError:
         return None
+
+
+def remove_if_unneeded() -> None:
+    """At exit: removes the second spool if it is empty, and no fork is left that could use it."""
+    global _prepared
+    if not _prepared or os.geteuid() != 0 or not (place := inherited_place()):
+        return
+    import fcntl
+
+    try:
+        folder = os.readlink(place[0])
+        os.close(_prepared[0])
+        _prepared = None
+        lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.listdir(spool := os.path.join(folder, SPOOL)) == ["evicted"]:
+                os.unlink(os.path.join(spool, "evicted"))
+                for path in (spool, folder, os.path.dirname(folder)):
+                    os.rmdir(path)
+        finally:
+            os.close(lock)
+    except OSError:
+        return

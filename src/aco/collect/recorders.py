@@ -141,6 +141,7 @@ def _warn_of(error: AcoError) -> None:
 def finish() -> None:
     """At exit, do what was put off: count steps that had no recorder, and write env.json."""
     stop_background()
+    late_workers.remove_if_unneeded()
     if missed_steps() and not current() and not disabled():
         try:
             start_for_event(True)

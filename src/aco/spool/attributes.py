@@ -15,6 +15,7 @@ RECORDS = ("attributes", "long_attributes")
 _IS_BOOLEAN, _WAS_CUT, _IS_EXCESS = 1, 2, 4
 # The rows of ended scopes are passed on once this many more wait.
 _HELD_ROWS = 1 << 18
+_NO_IDS = np.empty(0, np.int64)
 _ID_COLUMNS = {"steps": "step_id", "spans": "span_id"}
 
 
@@ -40,7 +41,7 @@ def with_last_values(
         waiting += rows.num_rows
         if waiting >= _HELD_ROWS:
             rows = pa.concat_tables(held)
-            is_final = np.isin(_scope_ids(rows), np.concatenate(ended_before or [[]]))
+            is_final = np.isin(_scope_ids(rows), np.concatenate([_NO_IDS, *ended_before]))
             yield "attributes", _final_values(rows.filter(is_final))
             held, waiting = [_last_values(rows.filter(~is_final))], 0
             ended_before, ended = ended, []

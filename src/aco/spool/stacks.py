@@ -4,6 +4,8 @@ A stack is a chain of frames, each of which names its caller's. Ids are hashes o
 definition from any process or segment serves every sample with that id.
 """
 
+from typing import Any
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -51,6 +53,6 @@ class Stacks:
         return {"stack_id": stack_id, "functions": functions, "files": files, "lines": lines}
 
 
-def _by_key(rows: pa.Table, key: str, *columns: str) -> dict[int, tuple]:
+def _by_key(rows: pa.Table, key: str, *columns: str) -> dict[int, tuple[Any, ...]]:
     values = zip(*(rows[column].to_pylist() for column in columns), strict=True)
     return dict(zip(rows[key].to_pylist(), values, strict=True))

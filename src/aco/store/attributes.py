@@ -19,6 +19,7 @@ Ids: TypeAlias = Iterable[int] | np.ndarray
 # A boolean is in `int_value` too, so it comes first.
 _VALUES = ("bool_value", "text_value", "int_value", "float_value")
 _COLUMNS = ["start_ns", "step_id", "span_id", "key", *_VALUES]
+_COLUMN_OF_TYPE = {pa.string(): "text_value", pa.int64(): "int_value", pa.bool_(): "bool_value"}
 # The columns of `steps` that a condition can name, as if they were attributes.
 STEP_COLUMNS = ("name", "items", "step_id", "pid", "failed", "error")
 
@@ -87,11 +88,10 @@ def steps_with(bundle: Bundle, key: str, value: Value) -> np.ndarray:
     ids = [integers(_rows(bundle, has_key & has_value), "step_id")]
     for table in ("steps", "open_steps"):
         if key in STEP_COLUMNS and key in (schema := TABLES[table].schema).names:
-            column = {pa.string(): "text_value", pa.int64(): "int_value"}
-            form = forms.get(column.get(schema.field(key).type, "bool_value"))
-            rows = bundle.table(table, list({key, "step_id"}))
-            if form is not None:
-                ids.append(integers(rows.filter(pc.field(key) == form), "step_id"))
+            wanted = forms.get(_COLUMN_OF_TYPE[schema.field(key).type])
+            if wanted is not None:
+                rows = bundle.table(table, list({key, "step_id"}))
+                ids.append(integers(rows.filter(pc.field(key) == wanted), "step_id"))
     return np.unique(np.concatenate(ids))
 
 

@@ -30,4 +30,4 @@ def _transport_of(method: object) -> Any:
 def _transport_of_task() -> Any:
     """Middleware can replace both, but the request's task runs a method of that object too."""
     frame = asyncio.current_task().get_coro().cr_frame  # type: ignore[union-attr]
-    return getattr(frame.f_locals.get("self"), "transport", None)  # type: ignore[union-attr]
+    return getattr(frame.f_locals.get("self"), "transport", None)
