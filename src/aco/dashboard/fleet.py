@@ -11,7 +11,6 @@ from aco.govern.fleet.result import Fleet
 from aco.jobs.fleet import survey_fleet
 from aco.present.web.dashboard import page
 from aco.present.web.heat import heat_maps
-from aco.present.words.kernel_labels import told_apart
 from aco.store.lake.index import Lake, how_to_fill
 from aco.store.lake.since import parse_since
 
@@ -60,7 +59,6 @@ class FleetPage:
             fleet = _survey(of_service(snapshot.lake.where(model=model), service).since(since_ns))
         if not (fleet and whole):
             return _page(snapshot, chosen), 200
-        kernels = {own.fingerprint: (own.short_name, own.library) for own in fleet.kernels}
         html = _page(
             snapshot,
             chosen,
@@ -68,7 +66,6 @@ class FleetPage:
             findings=linked_findings(fleet, whole, service, model),
             otherwise=verdict_without_findings(fleet),
             heat=heat_maps(fleet),
-            kernel_labels=told_apart(kernels),
         )
         return html, 200
 

@@ -2,14 +2,17 @@
 
 import re
 import time
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
 import pyarrow.compute as pc
 from flask import Response, request, send_file
 
 from aco.api.compare import compare
 from aco.api.session import bundle_of
+from aco.api.where import NarrowedSession
 from aco.dashboard import fleet, history
 from aco.dashboard.catalog import Catalog, status_of
 from aco.dashboard.listing import NEWEST_FIRST, check_sort, list_page
@@ -20,6 +23,7 @@ from aco.jobs.export import export_timeline
 from aco.present.web.dashboard import address, frame, page, session_address
 from aco.present.web.diff import diff_view
 from aco.present.web.report import render_report
+from aco.present.web.step_cards import AskedStep
 from aco.present.words.gpu_findings import error_name
 from aco.present.words.sla import describe
 from aco.store.lake.entries import Entry
@@ -85,9 +89,11 @@ class Pages:
         actions["Download for Perfetto"] = session_address(entry.id, "perfetto")
         menu = frame("Incidents" if entry.kind == "incident" else "Sessions")
         read_ns, opened = time.time_ns(), self._catalog.open(entry)
-        return render_report(
-            bundle_of(opened), opened.summary(), step_id, actions=actions, read_ns=read_ns, **menu
-        ).html
+        bundle, asked = bundle_of(opened), None
+        if step_id is not None and abs(step_id) < 2**63:
+            asked = AskedStep(step_id, NarrowedSession(bundle, np.array([step_id])).summary())
+        frame_of_page = menu | {"actions": actions, "read_ns": read_ns}
+        return render_report(bundle, opened.summary(), asked, **frame_of_page).html
 
     def perfetto(self, name: str) -> Response:
         entry = self._catalog.entry(name)
@@ -115,7 +121,11 @@ class Pages:
             verdict = compare(base, new, steps=[step] if step else [])
         except AcoError as error:
             return page("diff", "Diff", problem=error, **form), status_of(error)
-        return page("diff", "Diff", diff=diff_view(verdict), **form), 200
+        diff = diff_view(verdict)
+        report = session_address(verdict.new_sessions[-1])
+        links = {label: report + own for label, own in diff.links_within(lambda _: True).items()}
+        diff = replace(diff, finding=replace(diff.finding, links=links))
+        return page("diff", "Diff", diff=diff, report=report, has_panel=lambda _: True, **form), 200
 
     def history(self) -> str:
         return history.history_page(self._catalog.current(), _chosen(*history.FILTERS))

@@ -18,7 +18,7 @@ import aco
 from aco.api.session import bundle_of
 from aco.jobs.report import write_report
 from aco.present.web import drill_down, plots
-from aco.present.words.kernel_labels import told_apart
+from aco.store.metadata import Collector, update_metadata
 
 MS = 10**6
 # For each row of the tree that has rows inside it: its time, and the sum of theirs.
@@ -102,12 +102,6 @@ def test_rows_that_do_not_fit_the_tree_are_summed_and_can_still_be_found(visitor
     assert set(shown.all_inner_texts()) >= set(before) > {"model", "head"}
 
 
-def test_kernels_with_one_short_name_are_told_apart_by_what_differs():
-    full = ["add<float,4>", "add<half,4>", "add<half,8>", "add<8,half>", "mul<float,4>"]
-    labels = told_apart({name: (name[:3], name) for name in full})
-    assert [*labels.values()] == ["add (float)", "add (4, half)", "add (8)", "add (8) #2", "mul"]
-
-
 @pytest.mark.full
 def test_every_section_gives_the_time_of_one_step_on_one_device(visitor):
     """Two ranks run five steps of 10 ms. In each, one rank is busy for 4 ms and the other for 8."""
@@ -119,7 +113,9 @@ def test_every_section_gives_the_time_of_one_step_on_one_device(visitor):
         spans.append(row("block", start, start + MS, span_id=100 + number, **own))
         own |= {"span_id": 100 + number, "launch_ns": start, "device": rank}
         kernels.append(kernel("sgemm", start + (6 - 4 * rank) * MS, start + 10 * MS, **own))
-    page = visitor.open_report(write_report(session_of(steps=steps, spans=spans, kernels=kernels)))
+    path = session_of(steps=steps, spans=spans, kernels=kernels).path
+    update_metadata(path, collectors={"kernels": Collector("on")})
+    page = visitor.open_report(write_report(aco.open(path)))
     places = ["#stack tr:first-child td:nth-child(3)", "#families td:nth-child(2)"]
     places += [".tree > details > summary [data-value]", "#kernels td:nth-child(6)"]
     assert [values(page, place) for place in places] == [[6 * MS]] * 4
@@ -164,3 +160,16 @@ def test_the_cause_of_a_slow_step_is_not_called_too_small_to_matter(visitor):
         False,
         True,
     )
+
+
+@pytest.mark.full
+def test_counters_give_a_table_and_measured_points_on_the_roofline(visitor):
+    summary = aco_json("import", corpus.path("../cases/recorded/pmc_perf.csv"))
+    kernels = summary["kernel_counters"]["kernels"]
+    page = visitor.open_report(write_report(aco.open(summary["path"])), **PHONE)
+    assert column(page, "#counters", 1) == [own["label"] for own in kernels][:12]
+    notes = page.locator("#roofline circle title").all_text_contents()
+    assert [own.partition(", measured")[0] for own in notes] == [
+        own["label"] for own in kernels if own["flops"]
+    ]
+    assert notes

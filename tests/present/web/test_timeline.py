@@ -33,7 +33,7 @@ def test_a_slow_step_s_link_scrolls_to_its_thread_each_time_and_when_reopened(vi
     report = sixteen_threads()
     page = visitor.open_report(report)
     for _ in range(2):
-        page.locator("#slowest-steps").get_by_role("link", name="step 62").click()
+        page.locator("#slowest-steps").get_by_role("link").first.click()
         said = chosen_slice(page)
         assert "9 ms, from 30.00 ms · process 100, steps · thread 213" in said
         assert f"request_id={SHOWN}" in said
@@ -67,8 +67,9 @@ def test_an_address_with_only_times_scrolls_to_a_track_that_has_something_then(v
         write_report(session_of(kernels=kernels)), f"#t={50 * MS},{50 * MS + 5000}"
     )
     shown_ns(page)
-    page.locator(".tracks").hover(position={"x": 220, "y": 75})
-    assert page.locator("#pointed .name").inner_text() == "k50"
+    top = page.locator(".tracks").evaluate("frame => frame.scrollTop")
+    # The axis and the group's heading, and then 23 pixels for each track.
+    assert top + 26 < 53 + 50 * 23 < top + 500
 
 
 @pytest.mark.full
@@ -78,6 +79,6 @@ def test_a_table_of_counters_alone_has_a_timeline_that_keeps_its_peak(visitor):
         write_report(session_of(counters=counters)), f"#t={1499 * MS},{1503 * MS}"
     )
     shown_ns(page)
-    page.locator(".tracks").hover(position={"x": 700, "y": 70})
+    page.locator(".tracks").hover(position={"x": 500, "y": 70})
     assert page.locator("#pointed .name").inner_text() == SHOWN
     assert "2 to 500" in page.locator("#pointed").inner_text()

@@ -18,7 +18,7 @@ def test_the_terminal_gives_the_class_the_culprit_and_the_saving():
 
 def test_the_report_gives_them_too_and_escapes_names():
     html = render_report(session_of(**TABLES), summary_of(**TABLES)).html
-    for part in ("Bottleneck: cpu-bound", "span [red]&lt;b&gt;load", "80%, or 8.00 ms"):
+    for part in ("Bottleneck: cpu-bound", "span [red]&lt;b&gt;load", "about 40%, or 4.00 ms"):
         assert part in html
     [host_row] = [line for line in html.splitlines() if "Model and host code</td>" in line]
     assert "host work in gaps" in host_row

@@ -1,13 +1,16 @@
 """The diff view, of the report and of the dashboard."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from aco.govern.regression.breakdown.parts import WORK
 from aco.govern.regression.root_cause.causes import REMAINDER, RootCause
 from aco.govern.regression.verdict import Verdict
 from aco.present.web.charts import BLUE, ORANGE, Axis, Chart, Curve, Guide
 from aco.present.web.findings import Headline, Tile
+from aco.present.web.rendering import function_address, layer_address
 from aco.present.words import units
 from aco.present.words import verdict as words
 
@@ -25,6 +28,28 @@ class Diff:
     # For the template.
     words = words
     tones = _TONES
+
+    def links_within(self, has_panel: Callable[[str], bool]) -> dict[str, str]:
+        """Addresses in the new side's report, of the first function and layer that grew."""
+        if self.verdict.verdict == "pass":
+            return {}
+        links = {}
+        for own in getattr(self.verdict, "code", [])[:1] if has_panel("code") else ():
+            links[f"Show {units.shortened(own.function, 60)} in the flame graph"] = (
+                function_address(own.function)
+            )
+        grown = (self.address_of(own) for own in self.causes if own.ns * self.verdict.delta_ns > 0)
+        if has_panel("layers") and (address := next(filter(None, grown), None)):
+            links["Show what changed among the layers"] = address
+        return links
+
+    @staticmethod
+    def address_of(cause: RootCause) -> str | None:
+        """The address that finds a cause in the tree of layers, if it is work that the tree has."""
+        kind, _, change = cause.cause.partition("_")
+        if kind not in WORK or change == "gone":
+            return None
+        return layer_address(cause.subject.partition(", ")[0] if kind == "node" else cause.subject)
 
 
 def diff_view(verdict: Verdict) -> Diff:

@@ -38,7 +38,7 @@ class Branch:
 @dataclass(frozen=True)
 class DrillDown:
     roots: list[Branch]
-    # Each kernel's full name and label, for the filter.
+    # Each kernel's full name, and a fused node's members, for the filter.
     kernels: list[str]
     # Each case of a sweep is a top row, with the times of one of its own steps.
     is_by_case: bool
@@ -83,9 +83,8 @@ def drill_down(found: Attribution, labels: Mapping[str, str], basis: Basis) -> D
     for root in top.inner:
         root.basis = Basis(cases[root.name]) if cases.get(root.name) else basis
     is_by_case = any(root.basis is not basis for root in top.inner)
-    kernels = [
-        name if labels.get(name, name) in name else f"{name} {labels[name]}" for name in numbers
-    ]
+    members = {node.name: node.nodes for own in found.graphs for node in own.fused_nodes}
+    kernels = [" ".join(dict.fromkeys([name, *members.get(name, [])])) for name in numbers]
     return DrillDown(top.inner, kernels, is_by_case)
 
 

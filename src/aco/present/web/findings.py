@@ -1,12 +1,14 @@
 """The first screen, in plain words: what was found, the main figures, and what to try."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from aco.analyze.advice.item import Advice
 from aco.analyze.pace import gpu_sets_pace
 from aco.analyze.summary import Summary
 from aco.analyze.time_lost.incident import IncidentFindings
 from aco.present.web.basis import PLAIN, Basis
+from aco.present.web.step_cards import StepCard
 from aco.present.words import facts, units
 from aco.present.words.incident import explanation
 
@@ -32,6 +34,8 @@ TRIGGERS = {
     "cusum": "Latency shifted",
     "death": "The process died",
     "capture": "A snapshot was asked for",
+    "hang": "A step hung",
+    "memory": "Memory is nearly at its limit",
 }
 _METRICS = {
     "microkernel_ratio": ("Kernels under 10 µs", ".0%", ""),
@@ -55,12 +59,17 @@ class Headline:
     tone: str
     headline: str
     detail: str
+    steps: list[StepCard] = field(default_factory=list)
+    # Addresses by label.
+    links: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Try:
     action: str
     gain: str
+    # None for a suggestion to speed up what is merely large.
+    advice: Advice | None = None
 
 
 def quoted(name: str) -> str:
@@ -89,15 +98,12 @@ def of_bottleneck(summary: Summary) -> Headline:
 
 
 def best_tries(summary: Summary, short_names: dict[str, str], basis: Basis = PLAIN) -> list[Try]:
-    """What to try first: the bottleneck's advice, then the largest kernels, operators or spans."""
+    """What to try first: the advice, and if that names nothing, the largest kernels or spans."""
     found, tries = summary.bottleneck, []
     for advice in found.advice[:_TRIES]:
-        gain = "Worth trying" if advice.cause else "To find out more"
-        if advice.saves_at_most_ns is not None and found.basis_ns:
-            share = advice.saves_at_most_ns / found.basis_ns
-            saved = f"{units.duration(basis.of(advice.saves_at_most_ns))} {basis.unit}".rstrip()
-            gain = f"Saves up to {share:.0%}, or {saved}"
-        tries.append(Try(advice.action, gain))
+        tries.append(Try(advice.action, gain_of(advice, found.basis_ns, basis), advice))
+    if any(own.layers or own.operators or own.kernels for own in found.advice):
+        return tries
     noun, times, whole_ns = _costs(summary)
     places = "largest", "second largest", "third largest"
     for place, (name, time_ns) in zip(places, times.most_common(_TRIES), strict=False):
@@ -105,6 +111,15 @@ def best_tries(summary: Summary, short_names: dict[str, str], basis: Basis = PLA
             action = f"Speed up the {place} {noun}: {quoted(short_names.get(name, name))}"
             tries.append(Try(action, f"Takes {time_ns / whole_ns:.0%} of {noun} time"))
     return tries[:_TRIES]
+
+
+def gain_of(advice: Advice, whole_ns: int | None, basis: Basis) -> str:
+    """What following the advice should save, or failing that the most that it could."""
+    time_ns = advice.saves_at_most_ns if advice.saves_ns is None else advice.saves_ns
+    if time_ns is None or not whole_ns:
+        return "Worth trying" if advice.cause else "To find out more"
+    saved = f"{units.duration(basis.of(time_ns))} {basis.unit}".rstrip()
+    return f"Saves {'up to' if advice.saves_ns is None else 'about'} {time_ns / whole_ns:.0%}, or {saved}"
 
 
 def _costs(summary: Summary) -> tuple[str, Counter[str], int | None]:
@@ -147,6 +162,14 @@ def main_figures(summary: Summary, basis: Basis = PLAIN) -> list[Tile]:
             ("P99", units.duration(steps.p99_ns), f"MAD {units.duration(steps.mad_ns)}"),
             ("Steps", units.count(steps.count), f"{steps.failed:,} failed" * bool(steps.failed)),
         ]
+    if summary.serving and summary.serving.ttft.count:
+        for label, own in (
+            ("To first token", summary.serving.ttft),
+            ("Between tokens", summary.serving.inter_token),
+        ):
+            tiles += [
+                (label, units.duration(own.median_ns), f"P99 {units.duration(own.p99_ns)}")
+            ] * bool(own.count)
     if device_time := summary.timeline and (summary.timeline.steady or summary.timeline):
         window = f"of {units.duration(basis.of(device_time.window_ns))} {basis.unit}".rstrip()
         tiles.append(("GPU busy", units.share(device_time.busy_ns, device_time.window_ns), window))

@@ -7,54 +7,69 @@ from typing import TYPE_CHECKING
 import pyarrow.compute as pc
 
 from aco.analyze.fingerprints.groups import KernelGroup
+from aco.analyze.fingerprints.labels import distinct_labels
 from aco.analyze.kernels import kernel_groups
+from aco.analyze.serving.results import SlowRequest
 from aco.analyze.summary import Summary
+from aco.analyze.time_lost.slowest import SlowStep
 from aco.arrays.columns import in_phase
 from aco.errors import AcoError
 from aco.present.web import time_shares
 from aco.present.web.basis import Basis, device_basis
 from aco.present.web.charts import GREY
+from aco.present.web.drill_down import DrillDown, drill_down
+from aco.present.web.flame import pack_flame
+from aco.present.web.step_cards import AskedStep, StepCards
 from aco.present.web.timeline import Look, pack_timeline
 from aco.present.words import facts
-from aco.present.words.kernel_labels import told_apart
 from aco.store.bundle import Bundle
 from aco.store.metadata import VERDICT_FILE
 
 if TYPE_CHECKING:
     from aco.present.web.diff import Diff
 
-# A longer kernel name is replaced by its fingerprint's short name.
-_LONGEST_KERNEL_NAME = 60
-
 
 class PageInputs:
-    def __init__(self, bundle: Bundle, summary: Summary, step_id: int | None = None) -> None:
-        """`step_id` is that of a step that the reader has asked for."""
-        self.bundle, self.summary = bundle, summary
+    def __init__(self, bundle: Bundle, summary: Summary, asked: AskedStep | None = None) -> None:
+        self.bundle, self.summary, self.asked = bundle, summary, asked
         self.basis = device_basis(bundle, summary)
         self.groups = kernel_groups(bundle) if summary.kernels.count else []
         self.families = time_shares.coloured(summary.kernels.by_family)
-        # By fingerprint.
-        self.group_labels = told_apart(
-            {own.fingerprint.id: (own.fingerprint.short_name, own.names[0]) for own in self.groups}
-        )
+        self.short_names = _labels(summary, self.groups)
         colours = {bar.label: bar.colour for bar in self.families}
-        self.looks = _looks(self.groups, self.group_labels, colours)
-        self.short_names = {name: short_name for name, (short_name, _) in self.looks.items()}
-        slow = summary.forensics.slowest_steps if summary.forensics else []
-        if summary.incident and summary.incident.slow_step:
-            slow = [summary.incident.slow_step, *slow]
-        focus = [(step.start_ns, step.start_ns + step.duration_ns) for step in slow]
-        linked = [own for own in (step_id, *(step.step_id for step in slow)) if own is not None]
-        self.timeline = pack_timeline(bundle, self.looks, focus, linked=linked)
+        self.looks: dict[str, Look] = {
+            name: (self.short_names[name], colours.get(group.fingerprint.family, GREY))
+            for group in self.groups
+            for name in group.names
+        }
+        summaries = [asked.summary, summary] if asked else [summary]
+        focus = [interval for own in summaries for interval in _slow_intervals(own)]
+        # The steps that the page names.
+        self.listed = [step_id for own in summaries for step_id in _listed_steps(own)]
+        self.listed += [asked.step_id] if asked else []
+        self.flame = pack_flame(bundle, self.listed) if summary.code else None
+        sampled = self.flame.step_ids if self.flame else set()
+        self.timeline = pack_timeline(
+            bundle, self.looks, focus, linked=self.listed, sampled=sampled
+        )
         # Time zero of the timeline and of every chart.
         self.origin_ns = self.timeline.origin_ns if self.timeline else _first_ns(bundle)
+        self.cards = StepCards(bundle, self.origin_ns, sampled)
         self.caveats = facts.caveats(summary)
         try:
             self.diff = _saved_diff(bundle)
         except AcoError as error:
             self.diff = None
             self.caveats.insert(0, f"no diff is shown: {error.message}. {error.fix}")
+
+    def has_panel(self, panel_id: str) -> bool:
+        """Whether the page has the flame graph, "code", or the tree, "layers", for links to them."""
+        return bool({"code": self.flame, "layers": self.tree}[panel_id])
+
+    @cached_property
+    def tree(self) -> DrillDown | None:
+        found = self.summary.attribution
+        return drill_down(found, self.short_names, self.basis) if found else None
 
     @cached_property
     def by_layer(self) -> time_shares.LayerBars | None:
@@ -80,20 +95,32 @@ def _saved_diff(bundle: Bundle) -> "Diff | None":
     return diff_view(saved_verdict(document))
 
 
-def _looks(
-    groups: list[KernelGroup], labels: dict[str, str], colours: dict[str, str]
-) -> dict[str, Look]:
-    """The label and colour with which to draw each kernel. No two have the same label."""
-    members = {name: own.fingerprint for own in groups for name in own.names}
-    own_labels = told_apart(
-        {
-            name: (name if len(name) <= _LONGEST_KERNEL_NAME else labels[own.id], name)
-            for name, own in members.items()
-        }
-    )
-    return {
-        name: (own_labels[name], colours.get(own.family, GREY)) for name, own in members.items()
-    }
+def _labels(summary: Summary, groups: list[KernelGroup]) -> dict[str, str]:
+    """A label of its own for each kernel. A fused node's says what it is made of."""
+    graphs = summary.attribution.graphs if summary.attribution else []
+    of_nodes = {node.name: node.label for graph in graphs for node in graph.fused_nodes}
+    return distinct_labels(name for group in groups for name in group.names) | of_nodes
+
+
+def _slow_steps(summary: Summary) -> list[SlowStep | SlowRequest]:
+    return [
+        *filter(None, [summary.incident and summary.incident.slow_step]),
+        *(summary.forensics.slowest_steps if summary.forensics else []),
+        *(summary.serving.slowest_requests if summary.serving else []),
+    ]
+
+
+def _slow_intervals(summary: Summary) -> list[tuple[int, int]]:
+    """The start and end of each slow step. The timeline keeps their detail."""
+    return [(own.start_ns, own.start_ns + own.duration_ns) for own in _slow_steps(summary)]
+
+
+def _listed_steps(summary: Summary) -> list[int]:
+    steps = _slow_steps(summary)
+    holders = [place for own in steps if isinstance(own, SlowStep) for place in own.code[:1]]
+    ids = [own.step_id for own in steps] + [own.step_id for own in holders]
+    ids += [own.step_id for own in summary.steps.open]
+    return [own for own in ids if own is not None]
 
 
 def _first_ns(bundle: Bundle) -> int:

@@ -14,17 +14,21 @@ from aco.lab.noise import describe
 from aco.present.web import environment, findings, plots, time_shares
 from aco.present.web.basis import for_each_step, span_basis
 from aco.present.web.charts import Chart
-from aco.present.web.drill_down import drill_down
 from aco.present.web.node_counts import node_counts
 from aco.present.web.page_inputs import PageInputs
 from aco.present.web.roofline import roofline_chart
+from aco.present.web.serving import STAGES, load_charts, pack_waterfall, parts_of
 from aco.present.words import (
     attribution,
     bottleneck,
+    code,
+    counters,
     gpu_findings,
     gpu_time,
+    phases,
     roofline,
     sweep,
+    serving,
     time_lost,
 )
 
@@ -33,7 +37,7 @@ _PLOTTED_STEP_NAMES = 6
 
 @dataclass(frozen=True)
 class Content:
-    # For the panel's template, which also gets `summary`, `metadata`, `basis` and `facts`.
+    # For the panel's template, which also gets what report.py gives to all.
     variables: dict[str, Any] = field(default_factory=dict)
     # The charts to save as files too, by the title that each file is named after.
     charts: dict[str, Chart] = field(default_factory=dict)
@@ -60,7 +64,7 @@ def _diff(inputs: PageInputs) -> Content | None:
 def _time(inputs: PageInputs) -> Content | None:
     summary = inputs.summary
     by_layer, metrics = inputs.by_layer, findings.metric_tiles(summary)
-    if not (by_layer or inputs.families or metrics):
+    if not (by_layer or inputs.families or metrics or len(summary.bottleneck.advice) > 3):
         return None
     return Content(
         {
@@ -71,6 +75,7 @@ def _time(inputs: PageInputs) -> Content | None:
             "device_rows": summary.timeline
             and bottleneck.device_rows(for_each_step(summary.timeline, inputs.basis.steps)),
             "advice_basis": inputs.advice_basis,
+            "gain_of": findings.gain_of,
         }
     )
 
@@ -81,19 +86,35 @@ def _timeline(inputs: PageInputs) -> Content | None:
     return Content({"timeline": inputs.timeline, "families": inputs.families})
 
 
-def _layers(inputs: PageInputs) -> Content | None:
-    found = inputs.summary.attribution
-    if not (found and (tree := drill_down(found, inputs.short_names, inputs.basis))):
+def _code(inputs: PageInputs) -> Content | None:
+    return Content({"flame": inputs.flame, "code": code}) if inputs.flame else None
+
+
+def _open_steps(inputs: PageInputs) -> Content | None:
+    return Content({"code": code}) if inputs.summary.steps.open else None
+
+
+def _serving(inputs: PageInputs) -> Content | None:
+    if not (found := inputs.summary.serving):
         return None
-    return Content({"drill_down": tree, "attribution": attribution})
+    bundle, origin_ns = inputs.bundle, inputs.origin_ns
+    charts = load_charts(bundle, origin_ns) if found.load else []
+    variables = {"waterfall": pack_waterfall(bundle, origin_ns, inputs.listed), "stages": STAGES}
+    words = {"serving": serving, "phases": phases, "parts_of": parts_of}
+    return Content({**variables, **words, "load_charts": charts}, _by_title(charts))
+
+
+def _layers(inputs: PageInputs) -> Content | None:
+    return Content({"drill_down": inputs.tree, "attribution": attribution}) if inputs.tree else None
 
 
 def _roofline(inputs: PageInputs) -> Content | None:
-    found = inputs.summary.roofline
-    if not (found and (found.operators or found.models)):
+    found, measured = inputs.summary.roofline, inputs.summary.kernel_counters
+    if not (measured or (found and (found.operators or found.models))):
         return None
-    chart = roofline_chart(found, inputs.basis)
-    return Content({"roofline_chart": chart, "roofline": roofline}, _by_title([chart]))
+    chart = roofline_chart(found, measured, inputs.basis)
+    variables = {"roofline_chart": chart, "roofline": roofline, "counters": counters}
+    return Content(variables, _by_title([chart]))
 
 
 def _graph(inputs: PageInputs) -> Content | None:
@@ -109,7 +130,7 @@ def _kernels(inputs: PageInputs) -> Content | None:
     is_import_without_kernels = inputs.summary.sources and inputs.summary.kernels.count == 0
     if not (inputs.groups or is_import_without_kernels):
         return None
-    return Content({"groups": inputs.groups, "looks": inputs.looks, "labels": inputs.group_labels})
+    return Content({"groups": inputs.groups, "looks": inputs.looks})
 
 
 def _latency(inputs: PageInputs) -> Content | None:
@@ -135,7 +156,7 @@ def _latency(inputs: PageInputs) -> Content | None:
 def _time_lost(inputs: PageInputs) -> Content | None:
     if not inputs.summary.forensics:
         return None
-    return Content({"origin_ns": inputs.origin_ns, "time_lost": time_lost})
+    return Content({"time_lost": time_lost})
 
 
 def _sweep(inputs: PageInputs) -> Content | None:
@@ -194,24 +215,19 @@ def _missing(inputs: PageInputs) -> Content | None:
 
 # In the order of the page.
 PANELS = [
+    Panel("open-steps", "Open steps", _open_steps, ("steps", "code")),
     Panel("diff", "Diff", _diff),
     Panel("sweep", "Cases", _sweep, ("sweep",)),
+    Panel("serving", "Serving", _serving, ("serving",)),
     Panel("time", "Time", _time, ("bottleneck", "metrics", "timeline", "time_lost")),
     Panel("timeline", "Timeline", _timeline),
     Panel("layers", "Layers", _layers, ("attribution",)),
     Panel("roofline", "Roofline", _roofline, ("roofline", "kernel_counters")),
     Panel("graph", "Partitions", _graph, ("attribution",)),
     Panel("kernels", "Kernels", _kernels, ("kernels",)),
-    Panel(
-        "latency",
-        "Latency",
-        _latency,
-        (
-            "steps",
-            "serving",
-        ),
-    ),
-    Panel("time-lost", "Slow steps", _time_lost, ("forensics", "code", "memory")),
+    Panel("latency", "Latency", _latency, ("steps",)),
+    Panel("time-lost", "Slow steps", _time_lost, ("forensics",)),
+    Panel("code", "Code", _code, ("code",)),
     Panel("calls", "Calls", _calls, ("spans", "copies", "runtime_calls")),
     Panel("telemetry", "Telemetry", _telemetry, ("gpus", "gpu_errors", "system")),
     Panel("lab", "Conditions", _lab),

@@ -11,13 +11,14 @@ from datetime import UTC, datetime
 from functools import cache
 from importlib.resources import files
 from typing import Any
+from urllib.parse import quote
 
 import jinja2
 from jinja2.bccache import Bucket
 from markupsafe import Markup, escape
 
 from aco.present.web import charts
-from aco.present.words import units
+from aco.present.words import code, units
 from aco.version import __version__
 
 _SCRIPTS = (
@@ -26,10 +27,12 @@ _SCRIPTS = (
     "dashboard.js",
     "tracks.js",
     "find.js",
-    "timeline.js",
     "flame.js",
+    "timeline.js",
+    "waterfall.js",
 )
 _SCALES = {name: size for size, name in (*units.TIME_UNITS, *units.SIZE_UNITS)}
+_SCALES |= {prefix: 1000**power for power, prefix in enumerate("kMGTP", 1)}
 _QUANTITY = re.compile(r"([-+]?\d[\d,]*\.?\d*) ?(\w*)")
 
 
@@ -85,9 +88,14 @@ def _quantity(text: str) -> float | None:
     return float(match[1].replace(",", "")) * _SCALES.get(match[2], 1) if match else None
 
 
-def attribute_text(value: str | float) -> str:
-    """An attribute's value, as a search or `--where` takes it."""
-    return str(value).lower() if isinstance(value, bool) else str(value)
+def function_address(name: str) -> str:
+    """The address, within a report, that marks a function in the flame graph."""
+    return f"#function={quote(name, safe='', errors='replace')}"
+
+
+def layer_address(text: str) -> str:
+    """The address, within a report, that filters the tree of layers."""
+    return f"#layer={quote(text[:1000], safe='', errors='replace')}"
 
 
 def moment(wall_ns: int | None) -> str:
@@ -140,7 +148,6 @@ def _environment() -> jinja2.Environment:
         "prose": _prose,
         "quantity": _quantity,
         "packed": packed,
-        "attribute": attribute_text,
         "numeric": lambda heading: f"#{heading}",
         "plot_area": lambda chart: Markup(charts.plot_area(chart)),
     }
@@ -148,6 +155,10 @@ def _environment() -> jinja2.Environment:
         "style": Markup(_asset("page.css")),
         "script": Markup(_asset(*_SCRIPTS)),
         "version": __version__,
+        "attribute_value": lambda key, own: own if isinstance(own, str) else code.value(key, own),
+        "location": code.location,
+        "function_address": function_address,
+        "layer_address": layer_address,
         "seconds_since": lambda wall_ns: max(time.time_ns() - wall_ns, 0) // 10**9,
     }
     return environment

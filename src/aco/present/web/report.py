@@ -10,14 +10,16 @@ from aco.analyze.sections import require_every_section
 from aco.analyze.summary import Summary
 from aco.present.web import findings
 from aco.present.web.charts import as_file
+from aco.present.web.headlines import headlines
 from aco.present.web.page_inputs import PageInputs
 from aco.present.web.panels import PANELS
 from aco.present.web.rendering import render
-from aco.present.words import facts, gpu_findings, units
+from aco.present.web.step_cards import AskedStep
+from aco.present.words import facts
 from aco.store.bundle import Bundle
 
 # The sections of the summary that only the title and the first screen show.
-_SHOWN_AT_THE_TOP = ("devices", "incident")
+_SHOWN_AT_THE_TOP = ("devices", "incident", "memory")
 
 
 @dataclass(frozen=True)
@@ -28,17 +30,17 @@ class Report:
 
 
 def render_report(
-    bundle: Bundle, summary: Summary, step_id: int | None = None, **frame: Any
+    bundle: Bundle, summary: Summary, asked: AskedStep | None = None, **frame: Any
 ) -> Report:
     """Render the page and its charts. `frame` is the menu and buttons that the dashboard adds.
 
-    With `step_id`, the page starts with that step.
+    The page starts with the `asked` step, if there is one.
     """
     shown = (key for panel in PANELS for key in panel.shows)
     require_every_section("the report", [*_SHOWN_AT_THE_TOP, *shown])
-    inputs = PageInputs(bundle, summary, step_id)
+    inputs = PageInputs(bundle, summary, asked)
     common: dict[str, Any] = {"summary": summary, "metadata": bundle.metadata, "facts": facts}
-    common["basis"] = inputs.basis
+    common |= {"basis": inputs.basis, "cards": inputs.cards, "has_panel": inputs.has_panel}
     panels = []
     plots: dict[str, str] = {}
     for panel in PANELS:
@@ -48,7 +50,7 @@ def render_report(
             plots |= {_file_name(name): as_file(chart) for name, chart in content.charts.items()}
     html = render(
         "session/page.html",
-        headlines=_headlines(inputs),
+        headlines=headlines(inputs),
         figures=findings.main_figures(summary, inputs.basis),
         tries=findings.best_tries(summary, inputs.short_names, inputs.advice_basis),
         caveats=inputs.caveats,
@@ -57,17 +59,6 @@ def render_report(
         **frame,
     )
     return Report(html, plots)
-
-
-def _headlines(inputs: PageInputs) -> list[findings.Headline]:
-    summary = inputs.summary
-    headlines = [findings.of_incident(summary.incident)] if summary.incident else []
-    if errors := gpu_findings.errors_in_brief(summary.gpu_errors):
-        text = "The GPU's driver reported errors"
-        headlines.append(findings.Headline("GPU errors", "bad", text, units.sentence(errors)))
-    if inputs.diff:
-        headlines.append(inputs.diff.finding)
-    return [*headlines, findings.of_bottleneck(summary)]
 
 
 def _file_name(title: str) -> str:

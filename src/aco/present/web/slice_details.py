@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from aco.arrays.integers import NULL, integers
-from aco.present.web.rendering import attribute_text
 from aco.present.words import units
-from aco.store.attributes import span_attributes, step_attributes
+from aco.store.attributes import Value, span_attributes, step_attributes
 from aco.store.bundle import Bundle
 
 _LONGEST_TEXT = 600
@@ -52,7 +51,12 @@ def slice_details(
     for own, read in ((steps, step_attributes), (spans, span_attributes)):
         found = read(bundle, ids[own])
         for number, owner in zip(known[own].tolist(), ids[own].tolist(), strict=True):
-            text = " · ".join(f"{key}={attribute_text(one)}" for key, one in found[owner].items())
+            text = " · ".join(f"{key}={_as_typed(one)}" for key, one in found[owner].items())
             texts[number] = units.printable(units.shortened(text, _LONGEST_TEXT))
     step_ids = dict(zip(known[steps].tolist(), ids[steps].tolist(), strict=True))
     return SliceDetails(texts, step_ids, int(has_attributes.sum() - has_attributes[kept].sum()))
+
+
+def _as_typed(value: Value) -> str:
+    """A value as `--where` takes it, so that the timeline's search finds the same text."""
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -102,6 +102,7 @@ async function setUpTree(tree) {
     const inner = branch === own ? [] : [...branch.children].slice(1);
     const found = inner.filter((child) => narrow(child, matches ? [] : words)).length > 0;
     if (branch !== own && words.length) branch.open = found && !matches;
+    own.classList.toggle("found", matches && words.length > 0);
     branch.hidden = !matches && !found;
     return !branch.hidden;
   }
@@ -125,7 +126,9 @@ async function setUpTree(tree) {
     if (!address.has("layer")) return;
     box.value = address.get("layer");
     box.dispatchEvent(new Event("input"));
-    tree.closest("section").scrollIntoView();
+    const section = tree.closest("section");
+    section.scrollIntoView();
+    section.querySelector(".found")?.scrollIntoView({ block: "nearest" });
   });
 }
 

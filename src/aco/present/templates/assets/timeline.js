@@ -3,6 +3,7 @@
 
 async function setUpTimeline(section) {
   const data = await unpackTracks(section.querySelector("script").textContent);
+  await flameIsReady;
   const frame = section.querySelector(".tracks"), canvas = frame.querySelector("canvas");
   const search = section.querySelector("input"), readout = section.querySelector("#pointed");
   const hint = readout.textContent, pen = canvas.getContext("2d"), pointers = new Map();
@@ -78,7 +79,7 @@ async function setUpTimeline(section) {
     if (track.counter) {
       const { table, times, lows, highs } = track.counter, range = [...new Set([lows[index], highs[index]])];
       const values = range.map((value) => value.toLocaleString("en", { maximumSignificantDigits: 5 })).join(" to ");
-      return readout.replaceChildren(say("name", track.label), element("br"), `${values}, from ${moment(times[index], 1 / view.scale, data.to)} · ${track.group}, ${table}`);
+      return readout.replaceChildren(say("name", track.label), element("br"), `${values}, from ${moment(times[index], 1 / view.scale, data.to)} · ${track.group}${table === "counters" ? "" : `, from ${table}`}`);
     }
     const length = row.lengths[index], count = row.counts[index], name = data.names[nameOf(block)], id = data.steps[nameOf(block)];
     const what = count > 1 ? `${count.toLocaleString("en")} merged, the longest being ${name}` : name;
@@ -105,6 +106,7 @@ async function setUpTimeline(section) {
     const length = Math.max(endOf(block) - startOf(block), 100);
     show(startOf(block) - 4 * length, startOf(block) + 5 * length);
     choose(block);
+    frame.scrollIntoView({ block: "nearest" });
     if (!next) readout.prepend(`Went on from the ${direction > 0 ? "start" : "end"}: `);
   }
 
@@ -116,6 +118,7 @@ async function setUpTimeline(section) {
     track ??= data.tracks.find((own) => hasBlockWithin(own, view.from, view.to));
     if (track) frame.scrollTop = track.top - AXIS - HEADING - ROW;
     choose(block);
+    frame.scrollIntoView({ block: "nearest" });
   }
 
   function follow(address) {
