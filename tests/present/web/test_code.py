@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from support.browsing import HOSTILE, PHONE, SHOWN, chosen_slice, column
 from support.sampled_stacks import HANDLER, LOOP, PREDICT, REDACT, Sampled
-from support.scheduling import OTHER, timed
+from support.scheduling import OTHER
 from support.timelines import session_of
 
 import aco
@@ -18,10 +18,10 @@ FRAMES = """frames => frames.slice(1).map(
     frame => [frame.firstChild.data, Math.round(parseFloat(frame.style.width))])"""
 
 
-def report_of(tables, **metadata):
+def report_of(tables):
     path = session_of(**tables).path
     collectors = dict.fromkeys(("steps", "stacks", "system"), Collector("on"))
-    update_metadata(path, kind="recording", collectors=collectors, **metadata)
+    update_metadata(path, kind="recording", collectors=collectors)
     return write_report(aco.open(path))
 
 
@@ -75,8 +75,8 @@ def test_a_stuck_step_leads_the_first_screen_with_its_stack(visitor):
     sampled.samples(
         5000, 5010, [("flush", "/srv/app/locks.py", 9), *LOOP], None, "waiting", OTHER, role="other"
     )
-    end_ns = timed(0, 5010)["end_ns"]
-    page = visitor.open_report(report_of(sampled.tables, end_ns=end_ns), **PHONE)
+    sampled.step(5002, 5010, OTHER)
+    page = visitor.open_report(report_of(sampled.tables), **PHONE)
     lead = page.locator(".lead").first
     assert lead.locator(".verdict").inner_text() == "1 step is stuck"
     assert "request 7f3 has been open for 4.61 s" in lead.inner_text()

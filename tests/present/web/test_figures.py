@@ -23,7 +23,8 @@ from aco.store.metadata import Collector, update_metadata
 MS = 10**6
 # For each row of the tree that has rows inside it: its time, and the sum of theirs.
 SUMS = """() => [...document.querySelectorAll(".tree details")].map(branch => {
-    const [own, ...inner] = [...branch.children].map(row => Number(row.querySelector("[data-value]").dataset.value));
+    const time = row => Number(row.querySelector("[data-value]").dataset.value);
+    const [own, ...inner] = [...branch.children].map(time);
     return [own, inner.reduce((a, b) => a + b)];
 })"""
 

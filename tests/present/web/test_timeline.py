@@ -38,6 +38,8 @@ def test_a_slow_step_s_link_scrolls_to_its_thread_each_time_and_when_reopened(vi
         assert "9 ms, from 30.00 ms · process 100, steps · thread 213" in said
         assert f"request_id={SHOWN}" in said
         page.evaluate("document.querySelector('.tracks').scrollTop = 0")
+    page.wait_for_url("**#t=27750000,41250000")
+    page.locator(".tracks").press("ArrowRight")
     page.wait_for_url("**&on=*")
     address = "#" + page.url.partition("#")[2]
     assert "thread 213" in chosen_slice(visitor.open_report(report, address, **PHONE))

@@ -11,7 +11,7 @@ from aco.govern.regression.verdict import Verdict
 from aco.present.web.charts import BLUE, ORANGE, Axis, Chart, Curve, Guide
 from aco.present.web.findings import Headline, Tile
 from aco.present.web.rendering import function_address, layer_address
-from aco.present.words import units
+from aco.present.words import frames, units
 from aco.present.words import verdict as words
 
 _TONES = {"regression": "bad", "improvement": "good", "pass": "good", "inconclusive": "warn"}
@@ -34,7 +34,7 @@ class Diff:
         if self.verdict.verdict == "pass":
             return {}
         links = {}
-        for own in getattr(self.verdict, "code", [])[:1] if has_panel("code") else ():
+        for own in self.verdict.code[:1] if has_panel("code") else ():
             links[f"Show {units.shortened(own.function, 60)} in the flame graph"] = (
                 function_address(own.function)
             )
@@ -83,6 +83,10 @@ def _finding(verdict: Verdict, causes: list[RootCause]) -> Headline:
     if first and first.cause != REMAINDER and verdict.verdict != "pass":
         what = f"{words.cause_label(first.cause)}, {(first.short_name or first.subject)[:80]}"
         detail += f" The largest part is {words.signed(first.ns)}: {what}."
+    if verdict.code and verdict.verdict != "pass":
+        detail += (
+            f" {frames.frame(verdict.code[0])} grew by {units.duration(verdict.code[0].ns)} a step."
+        )
     detail = f"{detail} {words.device_split(verdict)}".rstrip()
     label = verdict.verdict.capitalize() + f", {verdict.severity} severity" * verdict.regression
     return Headline(label, _TONES[verdict.verdict], headline, detail)

@@ -119,7 +119,8 @@ def gain_of(advice: Advice, whole_ns: int | None, basis: Basis) -> str:
     if time_ns is None or not whole_ns:
         return "Worth trying" if advice.cause else "To find out more"
     saved = f"{units.duration(basis.of(time_ns))} {basis.unit}".rstrip()
-    return f"Saves {'up to' if advice.saves_ns is None else 'about'} {time_ns / whole_ns:.0%}, or {saved}"
+    how = "up to" if advice.saves_ns is None else "about"
+    return f"Saves {how} {time_ns / whole_ns:.0%}, or {saved}"
 
 
 def _costs(summary: Summary) -> tuple[str, Counter[str], int | None]:
@@ -173,7 +174,7 @@ def main_figures(summary: Summary, basis: Basis = PLAIN) -> list[Tile]:
     if device_time := summary.timeline and (summary.timeline.steady or summary.timeline):
         window = f"of {units.duration(basis.of(device_time.window_ns))} {basis.unit}".rstrip()
         tiles.append(("GPU busy", units.share(device_time.busy_ns, device_time.window_ns), window))
-    if kernels.count:
+    if kernels.count and not (summary.sweep and len(summary.sweep.cases) > 1):
         calls = (
             f"{basis.unit}; {kernels.count:,} calls in all"
             if basis.unit

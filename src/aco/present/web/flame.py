@@ -16,7 +16,8 @@ from aco.analyze.like_steps import SLOW_RATIO, STEP_COLUMNS, read_like_steps
 from aco.arrays.columns import durations_ns, in_phase, totals_by_name
 from aco.arrays.integers import NULL, integers
 from aco.present.web.rendering import packed
-from aco.present.words import code, units
+from aco.present.words import units
+from aco.present.words.frames import step_title
 from aco.store.attributes import step_attributes
 from aco.store.bundle import Bundle
 
@@ -115,7 +116,7 @@ def _choices(
 def _single_steps(
     bundle: Bundle, steps: pa.Table, rows: SampleRows, listed: Collection[int]
 ) -> tuple[np.ndarray, list[str]]:
-    """The ids and labels of the `listed` steps and of the longest, among those that have samples."""
+    """The ids and labels of the `listed` steps and the longest, among those that have samples."""
     unended = bundle.table("open_steps", ["name", "step_id"])
     ids = np.append(integers(unended, "step_id"), integers(steps, "step_id"))
     lengths = np.append(np.full(unended.num_rows, _OPEN), durations_ns(steps))
@@ -124,7 +125,7 @@ def _single_steps(
     names = pa.chunked_array([*unended["name"].chunks, *steps["name"].chunks], steps["name"].type)
     attributes = step_attributes(bundle, ids[known])
     labels = [
-        units.printable(code.step_title(name, attributes[step_id]))
+        units.printable(step_title(name, attributes[step_id]))
         + (", still open" if length == _OPEN else f", {units.duration(length)}")
         for name, step_id, length in zip(
             names.take(known).to_pylist(), ids[known].tolist(), lengths[known].tolist(), strict=True

@@ -5,7 +5,7 @@ from dataclasses import replace
 from aco.present.web import findings
 from aco.present.web.findings import Headline
 from aco.present.web.page_inputs import PageInputs
-from aco.present.words import code, gpu_findings, units
+from aco.present.words import code, gpu_findings, sweep, units
 
 _STUCK_PLACES, _GROWING_PROCESSES = 4, 3
 # A slow step is on the first screen from this many times the usual, and this much longer.
@@ -26,6 +26,10 @@ def headlines(inputs: PageInputs) -> list[Headline]:
             Headline(
                 "Memory", "warn", "Memory grows steadily", detail, links={"Its chart": "#telemetry"}
             )
+        )
+    if summary.sweep and (lines := sweep.best_lines(summary.sweep)):
+        found.append(
+            Headline("Sweep", "info", lines[0], " ".join(lines[1:]), links={"Each case": "#sweep"})
         )
     bottleneck = findings.of_bottleneck(summary)
     found = [*found, bottleneck] if any(found) else [bottleneck, _slowest(inputs)]

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 class PageInputs:
     def __init__(self, bundle: Bundle, summary: Summary, asked: AskedStep | None = None) -> None:
         self.bundle, self.summary, self.asked = bundle, summary, asked
+        self.has_cases = summary.sweep is not None and len(summary.sweep.cases) > 1
         self.basis = device_basis(bundle, summary)
         self.groups = kernel_groups(bundle) if summary.kernels.count else []
         self.families = time_shares.coloured(summary.kernels.by_family)
@@ -63,7 +64,7 @@ class PageInputs:
             self.caveats.insert(0, f"no diff is shown: {error.message}. {error.fix}")
 
     def has_panel(self, panel_id: str) -> bool:
-        """Whether the page has the flame graph, "code", or the tree, "layers", for links to them."""
+        """Whether a link can lead to the flame graph, "code", or to the tree, "layers"."""
         return bool({"code": self.flame, "layers": self.tree}[panel_id])
 
     @cached_property

@@ -12,7 +12,7 @@ from aco.analyze.telemetry import sampled_gpus
 from aco.arrays.columns import durations_ns
 from aco.lab.noise import describe
 from aco.present.web import environment, findings, plots, time_shares
-from aco.present.web.basis import for_each_step, span_basis
+from aco.present.web.basis import Basis, for_each_step, span_basis
 from aco.present.web.charts import Chart
 from aco.present.web.node_counts import node_counts
 from aco.present.web.page_inputs import PageInputs
@@ -23,12 +23,13 @@ from aco.present.words import (
     bottleneck,
     code,
     counters,
+    frames,
     gpu_findings,
     gpu_time,
     phases,
     roofline,
-    sweep,
     serving,
+    sweep,
     time_lost,
 )
 
@@ -53,6 +54,8 @@ class Panel:
     prepare: Callable[[PageInputs], Content | None]
     # The sections of the summary that it shows.
     shows: tuple[str, ...] = ()
+    # It would add the cases of a sweep together, which the panel of cases shows apart instead.
+    mixes_cases: bool = False
 
 
 def _diff(inputs: PageInputs) -> Content | None:
@@ -87,11 +90,11 @@ def _timeline(inputs: PageInputs) -> Content | None:
 
 
 def _code(inputs: PageInputs) -> Content | None:
-    return Content({"flame": inputs.flame, "code": code}) if inputs.flame else None
+    return Content({"flame": inputs.flame}) if inputs.flame else None
 
 
 def _open_steps(inputs: PageInputs) -> Content | None:
-    return Content({"code": code}) if inputs.summary.steps.open else None
+    return Content({"code": code, "frames": frames}) if inputs.summary.steps.open else None
 
 
 def _serving(inputs: PageInputs) -> Content | None:
@@ -160,7 +163,18 @@ def _time_lost(inputs: PageInputs) -> Content | None:
 
 
 def _sweep(inputs: PageInputs) -> Content | None:
-    return Content({"words": sweep}) if inputs.summary.sweep else None
+    if not (found := inputs.summary.sweep):
+        return None
+    graphs = inputs.summary.attribution.graphs if inputs.summary.attribution else []
+    counts = {own.name: own.inferences or 1 for own in graphs}
+    bases = [Basis(count := counts.get(own.name, 1), count) for own in found.cases]
+    charts = [
+        roofline_chart(own.roofline, None, basis)
+        for own, basis in zip(found.cases, bases, strict=True)
+    ]
+    cases = list(zip(found.cases, bases, charts, strict=True))
+    variables = {"words": sweep, "cases": cases, "gain_of": findings.gain_of}
+    return Content(variables, {f"roofline {n}": own for n, own in enumerate(charts) if own})
 
 
 def _calls(inputs: PageInputs) -> Content | None:
@@ -219,12 +233,14 @@ PANELS = [
     Panel("diff", "Diff", _diff),
     Panel("sweep", "Cases", _sweep, ("sweep",)),
     Panel("serving", "Serving", _serving, ("serving",)),
-    Panel("time", "Time", _time, ("bottleneck", "metrics", "timeline", "time_lost")),
+    Panel(
+        "time", "Time", _time, ("bottleneck", "metrics", "timeline", "time_lost"), mixes_cases=True
+    ),
     Panel("timeline", "Timeline", _timeline),
     Panel("layers", "Layers", _layers, ("attribution",)),
-    Panel("roofline", "Roofline", _roofline, ("roofline", "kernel_counters")),
+    Panel("roofline", "Roofline", _roofline, ("roofline", "kernel_counters"), mixes_cases=True),
     Panel("graph", "Partitions", _graph, ("attribution",)),
-    Panel("kernels", "Kernels", _kernels, ("kernels",)),
+    Panel("kernels", "Kernels", _kernels, ("kernels",), mixes_cases=True),
     Panel("latency", "Latency", _latency, ("steps",)),
     Panel("time-lost", "Slow steps", _time_lost, ("forensics",)),
     Panel("code", "Code", _code, ("code",)),

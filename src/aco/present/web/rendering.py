@@ -18,7 +18,7 @@ from jinja2.bccache import Bucket
 from markupsafe import Markup, escape
 
 from aco.present.web import charts
-from aco.present.words import code, units
+from aco.present.words import frames, units
 from aco.version import __version__
 
 _SCRIPTS = (
@@ -155,8 +155,8 @@ def _environment() -> jinja2.Environment:
         "style": Markup(_asset("page.css")),
         "script": Markup(_asset(*_SCRIPTS)),
         "version": __version__,
-        "attribute_value": lambda key, own: own if isinstance(own, str) else code.value(key, own),
-        "location": code.location,
+        "attribute_value": lambda key, own: own if isinstance(own, str) else frames.value(key, own),
+        "location": frames.location,
         "function_address": function_address,
         "layer_address": layer_address,
         "seconds_since": lambda wall_ns: max(time.time_ns() - wall_ns, 0) // 10**9,

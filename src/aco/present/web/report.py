@@ -44,7 +44,7 @@ def render_report(
     panels = []
     plots: dict[str, str] = {}
     for panel in PANELS:
-        if content := panel.prepare(inputs):
+        if not (panel.mixes_cases and inputs.has_cases) and (content := panel.prepare(inputs)):
             template = f"session/{panel.id.replace('-', '_')}.html"
             panels.append((panel, Markup(render(template, **common, **content.variables))))
             plots |= {_file_name(name): as_file(chart) for name, chart in content.charts.items()}
@@ -52,7 +52,9 @@ def render_report(
         "session/page.html",
         headlines=headlines(inputs),
         figures=findings.main_figures(summary, inputs.basis),
-        tries=findings.best_tries(summary, inputs.short_names, inputs.advice_basis),
+        tries=[]
+        if inputs.has_cases
+        else findings.best_tries(summary, inputs.short_names, inputs.advice_basis),
         caveats=inputs.caveats,
         panels=panels,
         **common,

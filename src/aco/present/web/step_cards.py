@@ -11,7 +11,7 @@ from aco.analyze.like_steps import SLOW_RATIO
 from aco.analyze.serving.results import SlowRequest
 from aco.analyze.summary import Summary
 from aco.analyze.time_lost.slowest import SlowStep
-from aco.present.words import code, serving, time_lost, units
+from aco.present.words import code, frames, serving, time_lost, units
 from aco.store.attributes import Value, step_attributes
 from aco.store.bundle import Bundle
 
@@ -53,7 +53,7 @@ class StepCards:
             if place.role != "step" and place.step_id in self.sampled:
                 links["Code that held it up"] = f"#code={place.step_id}"
         return StepCard(
-            code.step_title(step.name, step.attributes, f"{step.number:,}"),
+            frames.step_title(step.name, step.attributes, f"{step.number:,}"),
             time_lost.why_slow(step),
             step.attributes,
             links,
@@ -98,7 +98,9 @@ class StepCards:
         for row in steps.filter(pc.field("step_id") == asked.step_id).to_pylist():
             attributes = step_attributes(self.bundle, [asked.step_id])[asked.step_id]
             duration_ns = row["end_ns"] - row["start_ns"]
-            title = f"{code.step_title(row['name'], attributes)} took {units.duration(duration_ns)}"
+            title = (
+                f"{frames.step_title(row['name'], attributes)} took {units.duration(duration_ns)}"
+            )
             links = self._links(asked.step_id, row["start_ns"], duration_ns)
             return StepCard(title, "", attributes, links)
         return None
