@@ -134,10 +134,11 @@ def engine_step_ids(rows: pa.Table) -> np.ndarray:
 
 def _request_steps(bundle: Bundle, rows: pa.Table, tokens: pa.Table) -> pa.Table:
     signed = integers(rows.filter(pc.field("key").isin(list(_SIGNS))), "step_id")
-    ids = np.union1d(np.setdiff1d(signed, engine_step_ids(rows)), integers(tokens, "step_id"))
+    signed = signed[~np.isin(signed, engine_step_ids(rows))]
+    ids = pc.unique(pa.array(np.append(signed, integers(tokens, "step_id"))))
     if len(ids) == 0:
         return _STEPS.empty_table()
-    is_request = pc.field("step_id").isin(pa.array(ids))
+    is_request = pc.field("step_id").isin(ids)
     ended = in_phase(bundle.table("steps", [*_STEPS.names[:-1], "phase"]), "timed")
     ended, unended = ended.filter(is_request), read_open_ages(bundle).filter(is_request)
     parts = (
