@@ -138,6 +138,14 @@ def test_a_little_more_work_does_not_answer_for_a_long_wait():
     assert slowest(among(usual, slow), "bpf").cause == "cpu_contention"
 
 
+@pytest.mark.parametrize(("run_ms", "cause"), [(11, "cpu_throttling"), (40, "host_compute")])
+def test_only_much_more_work_answers_for_being_throttled(run_ms, cause):
+    tables = played(among([("run", 5)], [("run", run_ms), ("queue", 100 - run_ms)]), "proc")
+    throttled = {"throttled_ms": 100 - run_ms, "throttled_periods": 1}
+    samples = [sample(at, at + 100, **throttled if at == 200 else {}) for at in range(0, 500, 100)]
+    assert summary_of(**tables, system_events=samples).forensics.slowest_steps[0].cause == cause
+
+
 @SOURCES
 def test_more_work_brings_its_usual_share_of_sleeps(source):
     token = [("run", 2), ("sleep", 8)]

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -100,7 +101,9 @@ def _stuck(summary, answer, fault):
     stuck = [step for step in summary.steps.open if step.stuck]
     errors = []
     for step in stuck:
-        start, now = answer["requests"][step.attributes["request_id"]]
+        start, flushed = answer["requests"][step.attributes["request_id"]]
+        # The step aged until its process ended, some time after it flushed.
+        now = min(max(start + step.age_ns, flushed), time.monotonic_ns())
         errors += [step.age_ns / (now - start) - 1] * len(
             _is_named([step.place] * bool(step.place), fault)
         )

@@ -13,7 +13,7 @@ from aco.arrays.intervals import Intervals, LaneIntervals
 
 _SHOWN = 5
 # A function is named from this share of the extra time, and from this much time.
-_NAMED_SHARE, _NAMED_NS = 0.1, 10_000_000
+_NAMED_SHARE, _NAMED_NS = 0.1, 20_000_000
 # It must also exceed what the chance of sampling gives by this factor.
 _NOISE_FACTOR = 1.5
 # Samples stand for the parts of a step that have none, up to this many times their own length.

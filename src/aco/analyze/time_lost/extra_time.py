@@ -26,6 +26,9 @@ _OTHER_WAITS = [
 _WAKE_UP_WORTH_NS = 1_000_000
 # The same work varies by this share, with the caches and the CPU's clock.
 _MORE_WORK_SHARE = 0.25
+# A stall can itself add about this much CPU time: a pool spins for a time slice or two, and /proc
+# cannot place less. It adds no more than this many times the usual step's CPU time.
+_STALL_WORK_NS, _STALL_WORK_RATIO = 10_000_000, 2
 
 
 @dataclass(frozen=True)
@@ -74,12 +77,12 @@ def split_extra_time(slow: Spending, usual: Spending) -> ExtraTime:
     grown_ns = np.array(
         [work_ns + with_work_ns[_ON_THE_CPU].sum(axis=0), *caused_ns[_ON_THE_CPU[1:]]]
     )
-    rates = np.maximum(
-        *(
-            side[IN_THE_WAY] / (side[_ON_THE_CPU].sum(axis=0) + _WAKE_UP_WORTH_NS)
-            for side in (slow_ns, usual_ns)
-        )
+    slow_rates, usual_rates = (
+        side[IN_THE_WAY] / (side[_ON_THE_CPU].sum(axis=0) + _WAKE_UP_WORTH_NS)
+        for side in (slow_ns, usual_ns)
     )
+    trust = _trust_in_own_rates(slow, grown_ns.sum(axis=0), usual_ns[Cause.RUNNING])
+    rates = usual_rates + trust * np.maximum(slow_rates - usual_rates, 0)
     stretched_ns = np.minimum(rates * grown_ns.sum(axis=0), extra_ns[IN_THE_WAY])
     shares = ratio(grown_ns, grown_ns.sum(axis=0))
     caused_ns[Cause.RUNNING] += with_work_ns.sum(axis=0)
@@ -87,3 +90,15 @@ def split_extra_time(slow: Spending, usual: Spending) -> ExtraTime:
     caused_ns[_ON_THE_CPU] += shares * stretched_ns.sum(axis=0)
     with_work_ns[IN_THE_WAY] = shares[0] * stretched_ns
     return ExtraTime(slow_ns, usual_ns, caused_ns, with_work_ns)
+
+
+def _trust_in_own_rates(slow: Spending, grown_ns: np.ndarray, usual_ns: np.ndarray) -> np.ndarray:
+    """How far each step's own rate of each wait prices its extra CPU time, from 0 to 1.
+
+    A quota stops a step until its period ends, however little it had left to do, and a pool spins
+    because it is held up. A little extra CPU time then says nothing about why the step waited.
+    """
+    noise_ns = np.minimum(_STALL_WORK_NS, _STALL_WORK_RATIO * usual_ns + _WAKE_UP_WORTH_NS)
+    is_quota = np.array([[cause == Cause.CPU_THROTTLING] for cause in IN_THE_WAY])
+    has_spun = slow.on_cpu_ns > slow.own_ns[Cause.RUNNING]
+    return np.where(is_quota | has_spun, ratio(grown_ns - noise_ns, noise_ns), 1)

@@ -104,8 +104,11 @@ def with_sampled_causes(
     of_the_holder = [*guessed, _BLOCKED, Cause.IO_WAIT.key, Cause.PAGE_FAULTS.key]
     move(max(code.loop_ns, loop_wait_ns), of_the_holder, EVENT_LOOP)
     move(code.gil_ns - caused_ns[_BLOCKED] - caused_ns[Cause.GC.key], guessed, _BLOCKED)
-    awaited_ns = code.own_ns[State.AWAITING]
-    move(awaited_ns - workers_ns - caused_ns[ASLEEP], [HOST_COMPUTE], ASLEEP)
-    move(code.own_ns[State.RUNNING] - caused_ns[HOST_COMPUTE], [UNEXPLAINED], HOST_COMPUTE)
-    move(awaited_ns + code.own_ns[State.WAITING] - caused_ns[ASLEEP], [UNEXPLAINED], ASLEEP)
+    running_ns = code.own_ns[State.RUNNING]
+    idle_ns = code.own_ns[State.WAITING] + code.own_ns[State.AWAITING]
+    slept_ns = sum(caused_ns[key] for key in (ASLEEP, _BLOCKED, Cause.IO_WAIT.key, Cause.GC.key))
+    unworked_ns = caused_ns[HOST_COMPUTE] - running_ns - workers_ns
+    move(min(idle_ns + code.gil_ns - slept_ns, unworked_ns), [HOST_COMPUTE], ASLEEP)
+    move(running_ns - caused_ns[HOST_COMPUTE], [UNEXPLAINED], HOST_COMPUTE)
+    move(idle_ns - caused_ns[ASLEEP], [UNEXPLAINED], ASLEEP)
     return caused_ns
