@@ -55,7 +55,7 @@ def usual_steps():
     ("own", "expected"),
     [
         ({"items": 2175}, "Stood out: `items` 2,175 against 66."),
-        ({"bytes": 90_000}, "Stood out: `bytes` 90,000 against 1,049.5."),
+        ({"bytes": 90_000}, "Stood out: `bytes` 90,000 against 1,049."),
         ({"retried": True}, "Stood out: `retried` true against false."),
         ({"tier": "trial"}, "Stood out: `tier` trial against paid."),
         ({"fallback": "cpu"}, "Stood out: `fallback` cpu."),

@@ -52,7 +52,10 @@ def find_standing_out(
     sizes, found = like.sizes, []
     # A size that is not rare has been allowed for in the step's usual time.
     for column in np.flatnonzero(like.is_rare[row]).tolist():
-        values = sizes.values[row, column], np.median(sizes.values[peers, column])
+        values = (
+            sizes.values[row, column],
+            np.percentile(sizes.values[peers, column], 50, method="lower"),
+        )
         found.append(StandingOut(sizes.keys[column], *map(_plain, values)))
     rows = rows.filter(pc.is_in(rows["step_id"], pa.array(ids)))
     # Durations are more often the result of a slow step than its reason, so they come last.
@@ -74,7 +77,7 @@ def _as_number(key: str, value: float, usual: np.ndarray) -> StandingOut | None:
     known = usual[np.isfinite(usual)]
     if len(known) <= _RARE_SHARE * len(usual):
         return StandingOut(key, value, None) if len(usual) >= _FEWEST_PEERS else None
-    low, median, high = np.percentile(known, [25, 50, 75])
+    low, median, high = np.percentile(known, [25, 50, 75], method="lower")
     reach = _RANGES * (high - low)
     is_high = value > high + reach and value >= _RATIO * median
     is_low = value < low - reach and value <= median / _RATIO

@@ -12,6 +12,7 @@ from aco.analyze.time_lost.evidence import Evidence
 from aco.analyze.time_lost.gc_waits import in_timeouts_ns
 from aco.arrays.columns import ratio, sums
 from aco.arrays.integers import integers
+from aco.arrays.intervals import Intervals
 
 # The step's own sleep. The summary counts it under `blocked`.
 ASLEEP = Cause.WAITING.key
@@ -40,7 +41,7 @@ def extra_code_of(
     """Compare the code of the steps in the rows `slow` with that of those in `usual`."""
     if not evidence.stack_samples:
         return ExtraCode()
-    slow, usual = (rows[:: max(-(-len(rows) // _MOST_COMPARED), 1)] for rows in (slow, usual))
+    slow, usual = (_thinned(rows, _MOST_COMPARED) for rows in (slow, usual))
     steps, totals = evidence.steps, evidence.totals
     asked = steps.lanes[slow], steps.starts[slow], steps.ends[slow]
     # Where a thread has no totals, nothing speaks against a wait for the GIL.
@@ -66,21 +67,28 @@ def _usual_sums(evidence: Evidence, row: int) -> Profile | None:
 
 def loop_delays_ns(evidence: Evidence) -> np.ndarray:
     """For each step, how long it was held up by the other tasks of its event loop."""
-    samples, delays_ns = evidence.stack_samples, evidence.loop_wait_ns
-    if (samples.rows.states == State.AWAITING).any():
+    delays_ns = evidence.loop_wait_ns.copy()
+    if (evidence.stack_samples.rows.states == State.AWAITING).any():
         like = evidence.like
-        steps = step_times(evidence, np.arange(len(evidence.steps)), like.usual_ns)
+        slow, usual = np.flatnonzero(like.is_slow), np.flatnonzero(~like.is_slow)
+        rows = np.concatenate([slow, _thinned(usual, _MOST_COMPARED * 10)])
+        steps = step_times(evidence, rows, like.usual_ns[rows])
+        samples = evidence.stack_samples.near(Intervals.union(steps.starts, steps.ends))
         own = own_samples(samples, steps)
-        held_ns = loop_holds(samples, steps, own).held_ns(len(steps))
+        held_ns = loop_holds(samples, steps, own).held_ns(len(rows))
         # A usual step shares its loop with other tasks too, mostly while it has to wait anyway.
-        usual = [
-            sums(like.kinds, amounts_ns * ~like.is_slow, like.kinds.max() + 1)
-            for amounts_ns in (held_ns, sums(own.steps, own.rows.times_ns, len(steps)))
-        ]
-        held_ns = held_ns - ratio(*usual)[like.kinds] * like.usual_ns
-        held_ns = np.minimum(held_ns, like.lengths - like.usual_ns) * like.is_slow
-        delays_ns = np.maximum(delays_ns, np.rint(held_ns).astype(np.int64))
+        of_usual = (
+            sums(like.kinds[rows], amounts_ns * ~like.is_slow[rows], like.kinds.max() + 1)
+            for amounts_ns in (held_ns, sums(own.steps, own.rows.times_ns, len(rows)))
+        )
+        extra_ns = held_ns - ratio(*of_usual)[like.kinds[rows]] * steps.usual_ns
+        extra_ns = np.minimum(extra_ns, steps.lengths - steps.usual_ns)[: len(slow)]
+        delays_ns[slow] = np.maximum(delays_ns[slow], np.rint(extra_ns))
     return np.asarray(delays_ns * (delays_ns >= _LEAST_DELAY_NS))
+
+
+def _thinned(rows: np.ndarray, most: int) -> np.ndarray:
+    return rows[:: max(-(-len(rows) // most), 1)]
 
 
 def with_sampled_causes(
