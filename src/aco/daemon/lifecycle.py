@@ -11,6 +11,7 @@ from aco.daemon import folders
 from aco.daemon.analysis_queue import AnalysisOutcome, AnalysisQueue, AnalysisRequest, Task
 from aco.daemon.config import SECOND_NS, Config
 from aco.daemon.retention import Retention
+from aco.store.kinds import policy_of
 from aco.store.metadata import METADATA_FILE, Kind, now_ns
 
 _log = logging.getLogger(__name__)
@@ -25,6 +26,10 @@ class _Unfinished:
     failures: int = 0
     # When to try again. None while the task is queued or running.
     due_ns: int | None = None
+
+
+def _first_task(kind: str) -> Task:
+    return "explain" if policy_of(kind).excerpt else "seal"
 
 
 class SessionLifecycle:
@@ -50,10 +55,8 @@ class SessionLifecycle:
                 folders.remove_folder(folder)
                 continue
             self.retention.add(folder, marker)
-            if marker.kind == "incident" and not folders.is_finished(folder):
-                self._begin(folder, "explain")
-            elif not folders.is_finished(folder):
-                self._begin(folder, "seal")
+            if not folders.is_finished(folder):
+                self._begin(folder, _first_task(marker.kind))
 
     def adopt(self, folder: Path, kind: Kind, uid: int) -> None:
         """Mark the session as the daemon's, so that retention counts it and may delete it."""
@@ -67,7 +70,7 @@ class SessionLifecycle:
         """Queue the first task of a session to which the engine will add no more."""
         self.adopt(folder, kind, uid)
         if folder not in self._unfinished:
-            self._begin(folder, "explain" if kind == "incident" else "seal")
+            self._begin(folder, _first_task(kind))
 
     def expect_incident(self, seconds: float) -> None:
         """Have a child process ready to explain an incident that is due in this many seconds."""

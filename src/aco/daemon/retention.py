@@ -8,6 +8,7 @@ from pathlib import Path
 
 from aco.daemon import folders
 from aco.daemon.config import Config
+from aco.store.kinds import policy_of
 from aco.store.metadata import now_ns
 
 # The share of max_size that a sweep leaves filled. The rest is room until the next sweep.
@@ -44,7 +45,7 @@ class Retention:
         return folder in self._kept and self._kept[folder].is_marked
 
     def add(self, folder: Path, marker: folders.Marker) -> None:
-        kept = _Tracked(marker.kind == "incident", marker.uid, now_ns() - marker.age_ns())
+        kept = _Tracked(policy_of(marker.kind).excerpt, marker.uid, now_ns() - marker.age_ns())
         self._kept.setdefault(folder, kept).is_marked |= bool(folders.read_marker(folder))
         self.measure(folder)
 

@@ -81,6 +81,12 @@ bool Fd::try_lock(off_t byte) const noexcept {
   return fcntl(fd_, F_OFD_SETLK, &range) == 0;
 }
 
+void Fd::unlock(off_t byte) const noexcept {
+  struct flock range = lock_on(byte);
+  range.l_type = F_UNLCK;
+  fcntl(fd_, F_OFD_SETLK, &range);
+}
+
 bool Fd::is_locked(off_t byte) const noexcept {
   struct flock range = lock_on(byte);
   return fcntl(fd_, F_OFD_GETLK, &range) == 0 && range.l_type != F_UNLCK;

@@ -41,6 +41,7 @@ class Fd {
   bool read_at(void* bytes, size_t size_bytes, uint64_t offset) const noexcept;
   // Takes an exclusive lock that lasts as long as the open file. False, with errno set, if not.
   bool try_lock(off_t byte) const noexcept;
+  void unlock(off_t byte) const noexcept;
   // Whether another open file has that lock.
   bool is_locked(off_t byte) const noexcept;
 

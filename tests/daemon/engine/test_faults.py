@@ -3,8 +3,6 @@
 import json
 import os
 import signal
-import socket
-import struct
 import sys
 import time
 from pathlib import Path
@@ -125,7 +123,6 @@ def test_metrics_count_the_steps_of_a_stall_too():
 
 
 def test_metrics_count_the_steps_of_clients_that_exit_during_a_stall():
-    # Together these names need more than one message.
     names = [letter * 4000 for letter in "abcde"]
     with running_daemon(triggers="death") as collector:
         served = collector.client("served")
@@ -146,22 +143,36 @@ def test_metrics_count_the_steps_of_clients_that_exit_during_a_stall():
     assert not any(refused.values())
 
 
-def test_a_damaged_farewell_is_refused_and_counts_no_step():
-    def send(greeting_bytes, name_bytes, name):
-        """Two steps that took 10 ns, laid out as docs/internals/engine.md says."""
-        body = struct.pack("<qQ2s", now_ns(), greeting_bytes, b"{}")
-        body += struct.pack("<qqIIII", 10, 0, 2, 0, name_bytes, 0) + name
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(60)
-            connection.connect(engine.socket)
-            connection.sendall(struct.pack("<4sHHI", b"ACOW", 1, 12, len(body)) + body)
-            connection.shutdown(socket.SHUT_WR)
-            connection.recv(1)
-
-    with WatchedEngine() as engine:
-        send(1000, 1, b"a"), send(2, 9, b"a"), send(2, 1, b"ab"), send(2, 2, b"a\xff")
-        assert engine.status().refused == {"malformed": 3}
-        assert [(own.name, own.count) for own in engine.take_rollups()] == [("a\ufffd", 2)]
+@pytest.mark.parametrize("is_recovered_first", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_metrics_count_the_steps_of_clients_that_die_during_a_stall(is_recovered_first):
+    endings = {"killed": "os.kill(os.getpid(), 9)", "abrupt": "os._exit(0)"}
+    endings["late"] = endings["killed"]
+    with running_daemon(triggers="death") as collector:
+        programs = {name: collector.client(name) for name in ("killed", "abrupt")}
+        for name, program in programs.items():
+            program.do("steps(5, 0), aco.flush()")
+            collector.wait_for_steps(name, 5)
+        collector.process.send_signal(signal.SIGSTOP)
+        programs["late"] = collector.client("late")
+        for name, program in programs.items():
+            program.send(f"steps({45 if name == 'late' else 40}, 0)")
+        for name, program in programs.items():
+            program.process.stdout.readline()
+            wait_for(lambda program=program: "unserved" in program.do("aco.flush()"))
+            # These are still in the rings when it ends.
+            program.send(f"steps(7, 0, 'last'), {endings[name]}")
+            program.process.wait(60)
+        if is_recovered_first:
+            stored(collector.folder / "unserved")
+        collector.process.send_signal(signal.SIGCONT)
+        for name in programs:
+            collector.wait_for_steps(name, 52)
+        wait_for(lambda: not any(own.processes for own in collector.status().services))
+        page = collector.get("/metrics")[1].splitlines()
+        collector.stop()
+        assert stored(collector.lake, collector.folder / "unserved") == ({2: 3 * 52}, 0)
+    counts = [line for line in page if line.startswith("aco_step_duration_seconds_count")]
+    assert sorted(float(line.split()[-1]) for line in counts) == [7] * 3 + [45] * 3
 
 
 def test_a_client_exits_promptly_though_the_daemon_is_stopped():

@@ -12,6 +12,7 @@
 #include "base/clock.hpp"
 #include "base/text.hpp"
 #include "core/drain/drain.hpp"
+#include "core/link/missed_steps.hpp"
 #include "core/spool/access.hpp"
 #include "core/spool/writer.hpp"
 
@@ -32,14 +33,17 @@ struct WriteFailed {};
 // A live process must drop what it cannot write. A dead one's records can wait for a later try.
 class InsistentSink final : public BatchSink {
  public:
-  explicit InsistentSink(BatchSink& sink) : sink_(sink) {}
+  InsistentSink(BatchSink& sink, const Arena& arena) : sink_(sink), missed_(arena) {}
   bool write(const Batch& batch) override {
+    // For an aco-collect that is stalled, and will read the rings when it continues.
+    missed_.add(batch);
     if (!sink_.write(batch)) throw WriteFailed();
     return true;
   }
 
  private:
   BatchSink& sink_;
+  MissedSteps missed_;
 };
 
 // The daemon has counted them.
@@ -123,7 +127,7 @@ Recovery recover_arena(const std::string& arena_path, const std::string& spool_f
     if (access(arena_path.c_str(), F_OK) != 0) return Recovery::Missing;
     if (arena->header().finished) return arena->remove_file() ? Recovery::Done : Recovery::Failed;
     SpoolWriter spool(*arena, spool_folder);
-    InsistentSink sink(spool);
+    InsistentSink sink(spool, *arena);
     if (arena->header().served_by == kRecoveredByDaemon) {
       disown_omissions(arena->header());
     } else {

@@ -49,7 +49,8 @@ Link::Link(const Arena& arena, LinkOptions options, DaemonTerms& terms,
       options_(std::move(options)),
       paths_(wire::socket_paths(options_.socket)),
       terms_(terms),
-      stopping_(std::move(stopping)) {
+      stopping_(std::move(stopping)),
+      missed_(arena) {
   connect();
   // Presumed, so that the process does not load probes and GPU libraries only to drop them.
   terms_.samples_system = terms_.samples_gpus = channel_.has_value();
@@ -57,9 +58,12 @@ Link::Link(const Arena& arena, LinkOptions options, DaemonTerms& terms,
 
 void Link::connect() {
   connect_at_ns_ = boot_ns() + kConnectEvery;
+  bool is_busy = false;
   for (const std::string& path : paths_) {
+    errno = 0;
     // Anyone could be listening at the second default, which is under /tmp.
     Fd socket = connect_to(path, &path != &paths_.front());
+    is_busy |= socket || errno == EAGAIN || errno == EMFILE;
     struct stat status, pid_namespace = {};
     if (!socket || fstat(socket.get(), &status) != 0) continue;
     const Fd rings = Fd::open(arena_.path(), O_RDWR | O_NOFOLLOW);
@@ -74,11 +78,16 @@ void Link::connect() {
       arena_.header().served_by.store(0);
       continue;
     }
+    arena_.header().offered_as.store(token_);
     channel_.emplace(std::move(channel));
     socket_inode_ = status.st_ino;
     path_ = path;
     return;
   }
+  if (is_busy) return;
+  // What an earlier daemon missed belongs to that one's counters.
+  arena_.header().offered_as.store(0);
+  missed_.clear();
 }
 
 // A host that has closed every descriptor may have given the number to another file.
@@ -107,14 +116,6 @@ void Link::disconnect() noexcept {
   placement_.reset();
 }
 
-// On a connection of its own: the last one may be shut down, or have a greeting that is too old.
-void Link::say_farewell() {
-  if (options_.role != wire::Role::Steps || refused_ || missed_.empty()) return;
-  if (Fd socket = connect_to(path_, path_ != paths_.front())) {
-    missed_.send_farewell(wire::Channel(std::move(socket)), arena_, options_.greeting);
-  }
-}
-
 std::optional<Placement> Link::placement() const {
   const std::lock_guard lock(placement_mutex_);
   return placement_;
@@ -123,9 +124,6 @@ std::optional<Placement> Link::placement() const {
 void Link::accept_terms(const wire::Terms& terms, const std::string& session) {
   if (!std::exchange(served_, true)) {
     is_newly_served_ = true;
-    refused_ = false;
-    // A daemon that names no session would refuse the message.
-    if (session.empty()) missed_.clear();
     auto& stored = arena_.header().origin.daemon_session;
     stored[session.size() < sizeof stored ? session.copy(stored, session.size()) : 0] = '\0';
     arena_.header().served_by.store(token_);
@@ -144,7 +142,6 @@ std::optional<wire::Message> Link::next_answer() {
     } else if (message->kind == Kind::Refusal) {
       warn_once(Fault::Daemon, "aco-collect does not take this process: " + message->body +
                                    ". Its steps go to its own session.");
-      refused_ = true;
       connect_at_ns_ = boot_ns() + kConnectAfterRefusal;
     } else if (message->kind == Kind::Terms) {
       if (const auto terms = message->take<wire::Terms>()) accept_terms(*terms, message->body);
@@ -186,8 +183,8 @@ bool Link::poll() {
   if (!channel_ && now >= connect_at_ns_) connect();
   if (!channel_) return false;
   if (next_answer() || channel_->ended() || !channel_->socket()) disconnect();
-  if (served_) missed_.send_some(*channel_);
-  return std::exchange(prompted_, false);
+  // The daemon reads the tally of missed steps with the first offer.
+  return std::exchange(prompted_, false) || (served_ && !missed_.empty());
 }
 
 // The daemon's sending of Taken is what decides who has the batch. Shutting down makes that send
@@ -241,7 +238,6 @@ bool Link::hand_over(const Batch& batch) {
   if (!served_) {
     // The caller writes this batch. Were it to die meanwhile, the daemon must not take it too.
     header.served_by.store(0);
-    if (channel_) missed_.start(boot_ns());
     missed_.add(batch);
     return false;
   }
@@ -249,11 +245,10 @@ bool Link::hand_over(const Batch& batch) {
   std::string body = bytes_of(offer);
   for (const wire::Run& run : wire::runs_of(arena_, batch)) body += bytes_of(run);
   wire::Taken taken;
-  const int64_t offered_ns = boot_ns();
-  if (!intact() || !channel_->send(Kind::Offer, body) || !await_taken(taken) ||
-      !await_stored(channel_->take_descriptor(), taken.segment_bytes)) {
+  const bool is_taken = intact() && channel_->send(Kind::Offer, body) && await_taken(taken);
+  if (is_taken) missed_.clear();
+  if (!is_taken || !await_stored(channel_->take_descriptor(), taken.segment_bytes)) {
     disconnect();
-    missed_.start(offered_ns);
     missed_.add(batch);
     return false;
   }

@@ -58,9 +58,9 @@ class Link {
   OpenSteps::ById take_steps_to_repeat();
   // Tells the daemon that it has been offered everything, and learns the placement.
   void settle() { hand_over(Batch()); }
-  // At the recorder's end: leaves the daemon a count of the steps that it missed, to read when it
-  // continues. It never waits.
-  void say_farewell();
+  // At the recorder's end: a stalled daemon may count the steps that it missed, though the process
+  // lives on.
+  void end() noexcept { arena_.header().link_ended = 1; }
   void disconnect() noexcept;
 
   std::optional<Placement> placement() const;
@@ -88,7 +88,7 @@ class Link {
   std::string path_;
   ino_t socket_inode_ = 0;
   uint64_t token_ = 0;
-  bool served_ = false, prompted_ = false, refused_ = false;
+  bool served_ = false, prompted_ = false;
   int64_t connect_at_ns_ = 0;
 
   MissedSteps missed_;

@@ -1,37 +1,61 @@
 #include "core/link/missed_steps.hpp"
 
 #include <algorithm>
+#include <cstring>
 
+#include "base/clock.hpp"
 #include "base/histogram.hpp"
 
 namespace aco {
 namespace {
 
-// Past this, new buckets have no name.
+// Past this, new buckets have no name, and are kWider times as wide, so that all durations fit.
 constexpr size_t kMostNamedBuckets = 4096;
+constexpr int64_t kWider = 8;
+static_assert(kMostNamedBuckets + 2 * (bucket_of(INT64_MAX) / kWider + 1) <=
+              MissedTally::kMostBuckets);
 // A bucket stops here, so that its count cannot wrap.
 constexpr uint32_t kFull = uint32_t{1} << 31;
 
 }  // namespace
 
-void MissedSteps::start(int64_t now_ns) noexcept {
-  if (since_ns_ == 0) since_ns_ = now_ns;
+MissedSteps::MissedSteps(const Arena& arena) : arena_(arena) {
+  const uint32_t copy = arena.header().missed_copy;
+  const std::byte* bytes = arena.missed_copy(copy, sizeof tally_);
+  if (!bytes) return;
+  std::memcpy(&tally_, bytes, sizeof tally_);
+  const size_t count = std::min<size_t>(tally_.bucket_count, MissedTally::kMostBuckets);
+  if (!arena.missed_copy(copy, sizeof tally_ + count * sizeof(MissedBucket))) return;
+  for (size_t index = 0; index < count; ++index) {
+    MissedBucket saved;
+    std::memcpy(&saved, bytes + sizeof tally_ + index * sizeof saved, sizeof saved);
+    if (saved.count == 0 || saved.total_ns < 0) continue;
+    const int64_t number = bucket_of(saved.total_ns / saved.count);
+    buckets_[{saved.name, saved.name ? number : number / kWider, saved.by_gpu_time != 0}] = saved;
+  }
 }
 
-wire::MissedBucket& MissedSteps::bucket_for(NameId name, int64_t duration_ns, bool by_gpu_time) {
-  const int64_t number = bucket_of(duration_ns);
+MissedBucket& MissedSteps::bucket_for(NameId name, int64_t duration_ns, bool by_gpu_time) {
+  int64_t number = bucket_of(duration_ns);
   if (buckets_.size() >= kMostNamedBuckets && !buckets_.count({name, number, by_gpu_time})) {
     name = kNoName;
   }
-  const wire::MissedBucket empty = {0, 0, 0, 0, name, by_gpu_time};
+  if (name == kNoName) number /= kWider;
+  const MissedBucket empty = {0, 0, 0, 0, name, by_gpu_time};
   return buckets_.try_emplace({name, number, by_gpu_time}, empty).first->second;
 }
 
 void MissedSteps::add(const Batch& batch) {
-  if (since_ns_ == 0) return;
+  const bool has_steps =
+      batch.rows[index_of(Table::Steps)] || batch.rows[index_of(Table::StepDeviceTimes)];
+  if (!has_steps || arena_.header().offered_as == 0 || batch.number <= tally_.last_batch) return;
+  if (buckets_.empty()) tally_.since_ns = boot_ns();
+  tally_.last_batch = batch.number;
   batch.for_each<StepRecord>([&](const StepRecord& step, int64_t) {
-    const int64_t duration_ns = std::max<int64_t>(step.end_ns - step.start_ns, 0);
-    wire::MissedBucket& bucket = bucket_for(step.name, duration_ns, false);
+    const int64_t duration_ns = step.start_ns >= 0 && step.end_ns > step.start_ns
+                                    ? step.end_ns - step.start_ns
+                                    : 0;
+    MissedBucket& bucket = bucket_for(step.name, duration_ns, false);
     if (bucket.count >= kFull) return;
     ++bucket.count;
     bucket.failed += step.error != kNoName;
@@ -39,46 +63,36 @@ void MissedSteps::add(const Batch& batch) {
     if (step.items > 0) bucket.items = saturating_sum(bucket.items, step.items);
   });
   batch.for_each<StepDeviceRecord>([&](const StepDeviceRecord& step, int64_t) {
-    if (step.device_ns < 0) return;
-    wire::MissedBucket& bucket = bucket_for(step.name, step.device_ns, true);
+    if (step.device_ns < 0 || step.device_ns > INT64_MAX / kLongestStride) return;
+    MissedBucket& bucket = bucket_for(step.name, step.device_ns, true);
     if (bucket.count >= kFull) return;
     const int32_t stride = std::clamp(step.stride, 1, kLongestStride);
     bucket.count += static_cast<uint32_t>(stride);
     bucket.total_ns = saturating_sum(bucket.total_ns, step.device_ns * stride);
   });
+  save();
 }
 
-void MissedSteps::send_some(const wire::Channel& channel) {
-  std::string body = wire::bytes_of(wire::Missed{since_ns_});
-  auto next = buckets_.begin();
-  for (size_t count = 0; count < wire::kMostMissedBuckets && next != buckets_.end(); ++count) {
-    body += wire::bytes_of((next++)->second);
+void MissedSteps::save() noexcept {
+  tally_.bucket_count = std::min(buckets_.size(), MissedTally::kMostBuckets);
+  const uint32_t other = arena_.header().missed_copy == 1 ? 2 : 1;
+  std::byte* next =
+      arena_.missed_copy(other, sizeof tally_ + tally_.bucket_count * sizeof(MissedBucket));
+  // Shared memory is full. The next batch tries again.
+  if (!next) return;
+  std::memcpy(next, &tally_, sizeof tally_);
+  next += sizeof tally_;
+  auto bucket = buckets_.begin();
+  for (size_t left = tally_.bucket_count; left > 0; --left, next += sizeof(MissedBucket)) {
+    std::memcpy(next, &(bucket++)->second, sizeof(MissedBucket));
   }
-  if (!buckets_.empty() && channel.send(wire::Kind::Missed, body)) {
-    buckets_.erase(buckets_.begin(), next);
-  }
-  if (buckets_.empty()) clear();
+  // Release: whoever sees the number sees the whole copy.
+  arena_.header().missed_copy.store(other, std::memory_order_release);
 }
 
-void MissedSteps::send_farewell(const wire::Channel& channel, const Arena& arena,
-                                const std::string& greeting) const {
-  const std::string head = wire::bytes_of(wire::Farewell{since_ns_, greeting.size()}) + greeting;
-  for (auto next = buckets_.begin(); next != buckets_.end();) {
-    std::string body = head;
-    for (NameId previous = kNoName; next != buckets_.end(); ++next) {
-      wire::MissedBucket bucket = next->second;
-      const NameId name = bucket.name;
-      const bool is_new = name != kNoName && name != previous;
-      const std::string_view text = is_new ? arena.name(name).value_or("") : "";
-      if (body.size() + sizeof bucket + text.size() > wire::kMostBodyBytes) break;
-      bucket.name = is_new            ? static_cast<uint32_t>(text.size())
-                    : name == kNoName ? wire::kUnnamed
-                                      : wire::kSameName;
-      body.append(wire::bytes_of(bucket)).append(text);
-      previous = name;
-    }
-    if (body.size() == head.size() || !channel.send(wire::Kind::Farewell, body)) return;
-  }
+void MissedSteps::clear() noexcept {
+  arena_.header().missed_copy = 0;
+  buckets_.clear();
 }
 
 }  // namespace aco

@@ -4,32 +4,46 @@
 #include <tuple>
 
 #include "core/drain/batch.hpp"
-#include "core/link/channel.hpp"
 #include "core/ring/arena.hpp"
 #include "core/ring/records.hpp"
 
 namespace aco {
 
-// A histogram of the steps that a client stored itself while aco-collect did not answer. The daemon
-// gets it when it is back, so that its counters have no gap.
+// The steps of one name in one bucket of the histogram.
+struct MissedBucket {
+  int64_t total_ns, items;
+  uint32_t count, failed, name, by_gpu_time;
+};
+
+// One copy of the tally, in an arena's file. The buckets follow it. There are two copies, and the
+// header's `missed_copy` names the whole one, so a writer may die at any instruction.
+struct MissedTally {
+  static constexpr size_t kMostBuckets = (kMissedCopyBytes - 64) / sizeof(MissedBucket);
+
+  int64_t since_ns = 0;  // When the first steps were added.
+  uint64_t last_batch = 0, bucket_count = 0;
+};
+
+// A histogram of the steps that went to a client's own session while aco-collect did not answer.
+// It is kept in the arena, which the daemon has been handed, so the daemon's counters have no gap
+// however the client ends. Only the arena's drainer may use this class.
 class MissedSteps {
  public:
-  // Nothing is counted before this is called. A repeat keeps the first time.
-  void start(int64_t now_ns) noexcept;
+  // Goes on from what an earlier drainer left.
+  explicit MissedSteps(const Arena& arena);
+
+  // Counts nothing unless a daemon has the arena. A batch that comes twice is counted once.
   void add(const Batch& batch);
-  // Sends one message's worth, and stops counting once all is sent.
-  void send_some(const wire::Channel& channel);
-  // Sends all that is left as Farewell messages, as far as the socket takes them.
-  void send_farewell(const wire::Channel& channel, const Arena& arena,
-                     const std::string& greeting) const;
   bool empty() const noexcept { return buckets_.empty(); }
-  void clear() noexcept { *this = MissedSteps(); }
+  void clear() noexcept;
 
  private:
-  wire::MissedBucket& bucket_for(NameId name, int64_t duration_ns, bool by_gpu_time);
+  MissedBucket& bucket_for(NameId name, int64_t duration_ns, bool by_gpu_time);
+  void save() noexcept;
 
-  int64_t since_ns_ = 0;
-  std::map<std::tuple<NameId, int64_t, bool>, wire::MissedBucket> buckets_;
+  const Arena& arena_;
+  MissedTally tally_;
+  std::map<std::tuple<NameId, int64_t, bool>, MissedBucket> buckets_;
 };
 
 }  // namespace aco

@@ -12,7 +12,7 @@ constexpr uint32_t kMagic = 0x574F4341;  // "ACOW"
 constexpr uint16_t kVersion = 1;
 constexpr size_t kMostBodyBytes = 16 << 10;
 
-// Append, never renumber. The first three, Missed and Farewell come from clients.
+// Append, never renumber. The first three come from clients.
 enum class Kind : uint16_t {
   Hello = 1,  // A Hello, then the greeting. The arena's descriptor comes with it.
   Offer,      // An Offer, then its runs.
@@ -24,8 +24,6 @@ enum class Kind : uint16_t {
   Prompt,     // Asks for all that is in the rings.
   Window,     // A Window.
   Reply,      // Nothing but the descriptor of a file that holds the answer.
-  Missed,     // A Missed, then its buckets. Only to a daemon whose Terms have a path.
-  Farewell,  // A Farewell, the greeting, then named buckets. It needs no Hello, and gets no answer.
 };
 
 struct Header {
@@ -78,28 +76,6 @@ struct Stored {
   uint64_t process_key;
   int64_t id_base;  // Takes the place of the ordinal in the ids of steps and spans.
 };
-
-// Steps that went to the client's own session, because the daemon did not answer.
-struct Missed {
-  int64_t since_ns;  // When the client gave up on it.
-};
-
-// Those of one name in one bucket of the histogram.
-struct MissedBucket {
-  int64_t total_ns, items;
-  uint32_t count, failed, name, by_gpu_time;
-};
-constexpr size_t kMostMissedBuckets = (kMostBodyBytes - sizeof(Missed)) / sizeof(MissedBucket);
-
-// Missed steps of a client that is ending and cannot wait for the daemon. The daemon may read this
-// when the client and its rings are gone, so each MissedBucket is followed by its name as text, and
-// its `name` is the size of that text.
-struct Farewell {
-  int64_t since_ns;  // When the client gave up on the daemon.
-  uint64_t greeting_bytes;
-};
-// In place of a size, with no text after it: a bucket that has no name, or that of the one before.
-constexpr uint32_t kUnnamed = UINT32_MAX, kSameName = UINT32_MAX - 1;
 
 struct Window {
   int64_t duration_ns;

@@ -277,7 +277,7 @@ void Recorder::run_drain() noexcept {
     if (options_.owns_session) close_spool(options_.spool_folder, close_ns());
     drain_->run(*this);
     if (link_) link_->settle();
-    if (link_) link_->say_farewell();
+    if (link_) link_->end();
     publish(ProcessState::Finished);
     if (!arena_->remove_file()) {
       arena_->header().finished = 1;

@@ -41,7 +41,7 @@ size_t allowed_bytes(const std::string& folder) {
 size_t pages_that_fit(const std::string& folder, size_t wanted) {
   const size_t allowed = allowed_bytes(folder);
   for (size_t pages = wanted; pages >= std::min(wanted, kFewestPagesWhenSqueezed); pages -= 64) {
-    if (ArenaOffsets(pages).end <= allowed) return pages;
+    if (ArenaOffsets(pages).file_bytes <= allowed) return pages;
   }
   errno = ENOSPC;
   throw_errno("cannot reserve rings in", folder);
@@ -60,7 +60,7 @@ Arena::Arena(std::string path, Mapping memory, size_t page_count)
 std::shared_ptr<Arena> Arena::create(const std::string& folder, size_t ring_bytes,
                                      const ArenaOrigin& origin) {
   const size_t pages = pages_that_fit(folder, pages_in(ring_bytes));
-  const size_t size = ArenaOffsets(pages).end;
+  const size_t size = ArenaOffsets(pages).file_bytes;
   const std::string path = folder + "/" + file_prefix() + std::to_string(origin.pid) + "-" +
                            std::to_string(origin.start_ns) + ".rings";
   const Fd file = Fd::open(path, O_RDWR | O_CREAT | O_EXCL, 0600);
@@ -111,6 +111,12 @@ bool Arena::reserve_names(size_t from, size_t to) const noexcept {
   return memory_.populate(offsets_.names + from, to - from);
 }
 
+std::byte* Arena::missed_copy(uint32_t copy, size_t size_bytes) const noexcept {
+  if (copy < 1 || copy > 2 || memory_.size_bytes() < offsets_.file_bytes) return nullptr;
+  const size_t offset = offsets_.end + (copy - 1) * kMissedCopyBytes;
+  return memory_.populate(offset, size_bytes) ? at<std::byte>(offset) : nullptr;
+}
+
 void Arena::set_space_aside() const noexcept {
   if (const Fd file = Fd::open(path_, O_RDWR | O_NOFOLLOW)) {
     fallocate(file.get(), 0, 0, static_cast<off_t>(offsets_.end));
@@ -139,7 +145,7 @@ std::shared_ptr<Arena> Arena::attach(const std::string& path) {
   const auto& header = *reinterpret_cast<const ArenaHeader*>(memory.data());
   if (!is_arena_magic(header.magic.load(std::memory_order_acquire))) throw not_an_arena;
   const size_t pages = header.page_count;
-  if (pages % 64 || pages > kMaxPages || ArenaOffsets(pages).end != size) throw not_an_arena;
+  if (pages % 64 || pages > kMaxPages || !ArenaOffsets(pages).fit(size)) throw not_an_arena;
   std::shared_ptr<Arena> arena(new Arena(path, std::move(memory), pages));
   arena->origin_ = header.origin;
   arena->origin_.spool_path[sizeof(ArenaOrigin::spool_path) - 1] = '\0';
@@ -237,7 +243,10 @@ bool Arena::remove_file() const noexcept {
 }
 
 void Arena::discard_records() const noexcept {
-  madvise(at<char>(offsets_.states), offsets_.end - offsets_.states, MADV_REMOVE);
+  // A tally of missed steps refers to the names.
+  const size_t kept_from = header().missed_copy ? offsets_.names : offsets_.pages;
+  madvise(at<char>(offsets_.states), kept_from - offsets_.states, MADV_REMOVE);
+  madvise(at<char>(offsets_.pages), offsets_.end - offsets_.pages, MADV_REMOVE);
 }
 
 }  // namespace aco

@@ -43,6 +43,8 @@ class Arena {
     return at<std::byte>(offsets_.pages + page * kPageBytes);
   }
   char* name_area() const noexcept { return at<char>(offsets_.names); }
+  // Copy 1 or 2 of the tally of missed steps, with memory for that many bytes. Null if it has none.
+  std::byte* missed_copy(uint32_t copy, size_t size_bytes) const noexcept;
   // Empty for an id that points outside the names written so far.
   std::optional<std::string_view> name(NameId id) const noexcept;
 
@@ -75,7 +77,7 @@ class Arena {
   void shrink() const noexcept;
   // False if the file stays, as it does once the owner has become another user.
   bool remove_file() const noexcept;
-  // Frees all but the header, even while someone keeps the file open. Nothing may write any more.
+  // Frees the records, even while someone keeps the file open. Nothing may write any more.
   void discard_records() const noexcept;
 
  private:

@@ -2,7 +2,7 @@
 
 // The bytes of an arena file, which other processes and other versions of aco read:
 //
-//   header | bitmap of claimed pages | page states | names | pages
+//   header | bitmap of claimed pages | page states | names | pages | tally of missed steps
 //
 // A writer's ring for a table is the sequence of pages that it claims, fills and seals. Writers
 // share one pool of pages, and threads that take turns, as Python's do, share one writer. So memory
@@ -22,6 +22,7 @@ constexpr bool is_arena_magic(uint64_t magic) {
 constexpr size_t kPageBytes = 3072;
 constexpr size_t kNameAreaBytes = 2 << 20;
 constexpr size_t kMaxPages = 1 << 20;
+constexpr size_t kMissedCopyBytes = 160 << 10;
 constexpr size_t kTableSlots = 32;
 
 // Bytes of the file that are locked, not written.
@@ -79,6 +80,11 @@ struct ArenaHeader {
   alignas(64) std::atomic<uint64_t> progress;  // Batch number * 4 + BatchPhase.
   TableCounts counts;
   TableCounts counts_after_batch;
+  // The token of the latest connection on which aco-collect was sent this file, or 0. That
+  // connection counts the steps that the daemon missed.
+  std::atomic<uint64_t> offered_as;
+  std::atomic<uint32_t> missed_copy;  // 1 or 2, or 0 for none. See link/missed_steps.hpp.
+  std::atomic<uint32_t> link_ended;   // The owner will offer nothing more.
 };
 static_assert(sizeof(ArenaHeader) == 5632);
 
@@ -119,9 +125,13 @@ struct ArenaOffsets {
         states(align(bitmap + page_count / 8)),
         names(align(states + page_count * sizeof(PageState))),
         pages(names + kNameAreaBytes),
-        end(pages + page_count * kPageBytes) {}
+        end(pages + page_count * kPageBytes),
+        file_bytes(end + 2 * kMissedCopyBytes) {}
 
-  size_t bitmap, states, names, pages, end;
+  // Files of earlier releases stop at the end of the pages.
+  constexpr bool fit(size_t size_bytes) const { return size_bytes == file_bytes || size_bytes == end; }
+
+  size_t bitmap, states, names, pages, end, file_bytes;
 
  private:
   // The largest memory page in use on Linux.

@@ -17,7 +17,7 @@ constexpr int64_t kConfirmEvery = 700 * kMillisecond;
 constexpr int kChecksUntilFrozen = 12;
 // Charged to the user's CPU credit, for the work that Python and the file system then do.
 constexpr double kArrivalCostNs = 3 * kMillisecond, kRequestCostNs = 20 * kMillisecond;
-// Each roll-up of a farewell waits, with a copy of the greeting, in a queue that all users share.
+// Each roll-up of missed steps waits, with a copy of the greeting, in a queue that all users share.
 // At these prices a user's whole credit buys 2,000 of them, or 4 MB.
 constexpr double kRollupCostNs = 0.5 * kMillisecond, kRollupByteCostNs = 250;
 // Large rings take long to recover even if they are empty, and a user's may all be left at once.
@@ -34,7 +34,8 @@ Connection::Connection(Registry& registry, uint64_t number, Fd socket, int pid, 
       pid_(pid),
       uid_(uid),
       user_(registry.user(uid)),
-      seat_(user_.seat) {}
+      seat_(user_.seat),
+      counted_until_ns_(registry.started_ns) {}
 
 // Writing to a file that a client gave, or closing it, can block for as long as the client likes.
 // So it happens on a thread of its own, which counts against that user's connections.
@@ -59,7 +60,7 @@ void Connection::close() noexcept {
 
 void Connection::stop_listening() noexcept {
   close();
-  if (process_) state_ = State::Leaving;
+  if (arena_) state_ = State::Leaving;
 }
 
 void Connection::refuse(const char* cause, std::string_view why) {
@@ -83,12 +84,8 @@ void Connection::serve() {
     state_ = State::Asking;
     user_.cpu_credit_ns -= kRequestCostNs;
     registry_.announce({Event::Kind::Request, {number_, pid_, uid_, false, message->body}});
-  } else if (state_ == State::New && message->kind == Kind::Farewell) {
-    take_farewell(*message);
   } else if (welcomed_ && message->kind == Kind::Offer) {
     take_offer(*message);
-  } else if (welcomed_ && message->kind == Kind::Missed) {
-    take_missed(*message);
   } else {
     refuse("malformed", "it sent a message out of turn");
   }
@@ -103,19 +100,26 @@ void Connection::greet(wire::Message& message) {
   if (hello->now_ns > boot_ns() + kClockSlack) {
     return refuse("clock", "it is in a time namespace with another clock");
   }
-  // It waited while the daemon was stopped, or its clock is behind. Asking again will tell.
-  if (hello->now_ns < boot_ns() - kClockSlack) return close();
   refused_file_ = channel_.take_descriptor();
   try {
     arena_.emplace(refused_file_, uid_, hello->role);
   } catch (const std::runtime_error& error) {
     return refuse("rings", error.what());
   }
-  // A client that has ended already may have left its records for the daemon.
-  if (!arena_->owner_lives() && (!hello->token || arena_->served_by() != hello->token))
-    return close();
   role_ = hello->role;
   token_ = hello->token;
+  const bool has_ended = !arena_->owner_lives() || arena_->link_ended();
+  // It waited while the daemon was stopped, or its clock is behind. Asking again will tell.
+  const bool is_stale = hello->now_ns < boot_ns() - kClockSlack;
+  if (!has_ended && !is_stale && !arena_->has_lease()) {
+    return refuse("rings", "its rings are being read already");
+  }
+  // A client that has ended already may have left its records for the daemon.
+  if (is_stale || (has_ended && (arena_->link_ended() || !serves_rings()))) {
+    arena_->give_up_lease();
+    greeting_ = std::move(message.body);
+    return stop_listening();
+  }
   state_ = State::Recording;
   process_ = &find_or_add_process(*hello, std::move(message.body));
   if (role_ == wire::Role::Steps) {
@@ -193,6 +197,10 @@ void Connection::take_offer(wire::Message& message) {
     return refuse("malformed", "its offer is damaged");
   }
   if (!runs.empty()) std::memcpy(runs.data(), message.body.data(), message.body.size());
+  // The client clears its tally when it learns that the offer is taken.
+  const int64_t now = boot_ns();
+  std::vector<NamedRollup> missed;
+  if (!has_taken_offer_) missed = read_missed_steps(false);
   bool was_read = false;
   const bool taken = take(*offer, runs, [&](int segment, uint64_t segment_bytes) {
     was_read = true;
@@ -200,6 +208,8 @@ void Connection::take_offer(wire::Message& message) {
   });
   if (!was_read) return refuse("rings", "its rings are damaged");
   if (!taken) return abandon_offer();
+  if (!std::exchange(has_taken_offer_, true)) counted_until_ns_ = now;
+  count_missed_steps(std::move(missed));
   std::string stored = bytes_of(wire::Stored{process_->profile.key, process_->identity().id_base});
   if (offer->batch == 0) {
     process_->track_of(role_).flush();
@@ -218,60 +228,62 @@ void Connection::abandon_offer() {
   stop_listening();
 }
 
-void Connection::take_missed(wire::Message& message) {
-  const auto missed = message.take<wire::Missed>();
-  if (!missed || message.body.size() % sizeof(wire::MissedBucket)) {
-    return refuse("malformed", "its count of missed steps is damaged");
-  }
-  // What an earlier daemon missed belongs to that one's counters.
-  if (role_ != wire::Role::Steps || missed->since_ns < registry_.started_ns) return;
-  Names& names = process_->main.names;
-  RecordBuffer none;
-  RemoteArena::Reading reading = {names, process_->identity(), registry_.name_bytes_left(*process_),
-                                  none};
-  while (const auto steps = message.take<wire::MissedBucket>()) {
-    if (steps->count == 0 || steps->total_ns < 0) continue;
-    Rollup& rollup =
-        process_->missed.of(arena_->translate(steps->name, reading), names, registry_.limits);
-    rollup.add(*steps);
-    rollup.first_end_ns = std::min(missed->since_ns, boot_ns());
+std::vector<NamedRollup> Connection::read_missed_steps(bool with_rings) {
+  if (role_ != wire::Role::Steps) return {};
+  const auto [tally, buckets] = arena_->missed_steps();
+  if (buckets.empty() && !with_rings) return {};
+  std::optional<Names> own_names;
+  Names& names = process_ ? process_->main.names : own_names.emplace();
+  if (!process_) arena_->forget_names();
+  RecordBuffer rows;
+  RemoteArena::Reading reading = {
+      names, {}, process_ ? registry_.name_bytes_left(*process_) : kNameAreaBytes, rows};
+  Rollups missed;
+  for (const MissedBucket& steps : buckets) {
+    if (steps.count == 0 || steps.total_ns < 0 || tally.since_ns <= counted_until_ns_) continue;
+    Rollup& rollup = missed.of(arena_->translate(steps.name, reading), names, registry_.limits);
+    rollup.add(steps);
     rollup.last_end_ns = boot_ns();
+    rollup.first_end_ns = std::min(tally.since_ns, rollup.last_end_ns);
+  }
+  const int64_t until_ns = read_clock_ns(CLOCK_THREAD_CPUTIME_ID) + kSecond;
+  const auto add_batch = [&, last_tallied = tally.last_batch](auto& offer, auto& runs) {
+    if (offer.batch <= std::max(last_tallied, last_batch_)) return;
+    rows.clear();
+    if (read_clock_ns(CLOCK_THREAD_CPUTIME_ID) < until_ns && arena_->read(runs, reading)) {
+      missed.add(rows, names, registry_.limits);
+    }
+  };
+  if (with_rings) arena_->recover(add_batch);
+  const Profile profile = process_ ? process_->profile : Profile{0, pid_, uid_, true, greeting_};
+  std::vector<NamedRollup> named;
+  for (auto& [name, rollup] : missed.take()) {
+    named.push_back({profile, std::string(names[name]), std::move(rollup)});
+  }
+  return named;
+}
+
+void Connection::count_missed_steps(std::vector<NamedRollup> missed) {
+  for (NamedRollup& rollup : missed) {
+    const auto size_bytes = static_cast<double>(rollup.profile.greeting.size());
+    user_.cpu_credit_ns -= kRollupCostNs + kRollupByteCostNs * size_bytes;
+    registry_.add_rollup(std::move(rollup));
   }
 }
 
-void Connection::take_farewell(wire::Message& message) {
-  user_.cpu_credit_ns -= kArrivalCostNs;
-  const auto damaged = [&] { refuse("malformed", "its count of missed steps is damaged"); };
-  const auto farewell = message.take<wire::Farewell>();
-  if (!farewell || farewell->greeting_bytes > message.body.size()) return damaged();
-  // What an earlier daemon missed belongs to that one's counters.
-  if (farewell->since_ns < registry_.started_ns) return;
-  const auto take_text = [&](size_t size_bytes) {
-    std::string text = message.body.substr(0, size_bytes);
-    message.body.erase(0, size_bytes);
-    return text;
-  };
-  const Profile profile = {0, pid_, uid_, true, take_text(farewell->greeting_bytes)};
-  Names names;  // It repairs text that is not UTF-8.
-  NameId name = Names::kOthers;
-  std::map<NameId, Rollup> by_name;
-  while (const auto steps = message.take<wire::MissedBucket>()) {
-    if (steps->name == wire::kUnnamed) {
-      name = Names::kOthers;
-    } else if (steps->name != wire::kSameName) {
-      if (steps->name > std::min(message.body.size(), kMaxNameBytes)) return damaged();
-      name = names.intern(take_text(steps->name));
-    }
-    if (steps->count != 0 && steps->total_ns >= 0) by_name[name].add(*steps);
+bool Connection::count_last_missed_steps(bool with_rings) {
+  // A later connection has them.
+  if (!token_ || arena_->offered_as() != token_) return true;
+  const int64_t began_ns = read_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+  const std::optional<uint64_t> progress = arena_->progress_at_rest();
+  std::vector<NamedRollup> missed;
+  if (progress || !with_rings) missed = read_missed_steps(with_rings);
+  user_.cpu_credit_ns -= static_cast<double>(read_clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns);
+  if (with_rings && (!progress || progress != arena_->progress_at_rest())) {
+    return ++checks_during_recovery_ > kChecksUntilFrozen;
   }
-  if (!message.body.empty()) return damaged();
-  for (auto& [id, rollup] : by_name) {
-    user_.cpu_credit_ns -=
-        kRollupCostNs + kRollupByteCostNs * static_cast<double>(profile.greeting.size());
-    rollup.last_end_ns = boot_ns();
-    rollup.first_end_ns = std::min(farewell->since_ns, rollup.last_end_ns);
-    registry_.add_rollup({profile, std::string(names[id]), std::move(rollup)});
-  }
+  count_missed_steps(std::move(missed));
+  return true;
 }
 
 bool Connection::take(wire::Offer offer, const std::vector<wire::Run>& runs,
@@ -330,15 +342,27 @@ void Connection::check(int64_t now_ns) {
   } else if (state_ != State::Closed) {
     const bool lives = arena_->owner_lives();
     if (lives && state_ == State::Recording) return confirm_open_steps(now_ns);
-    const bool is_ours = token_ && arena_->served_by() == token_;
+    const bool is_ours = serves_rings();
     if (is_ours && lives) return;
     // Its session is still being opened.
-    if (is_ours && !process_->spool)
-      return now_ns - opened_ns_ < kLongestSilence ? stop_listening() : close();
-    if (is_ours && user_.cpu_credit_ns < -kMostDebtToRecoverNs) return stop_listening();
+    if (is_ours && !process_->spool && now_ns - opened_ns_ < kLongestSilence) {
+      return stop_listening();
+    }
+    const bool recovers = is_ours && process_->spool;
+    // At once, since the client's next connection may be waiting.
+    if (!recovers) arena_->give_up_lease();
+    if (!lives || arena_->link_ended()) {
+      const bool reads_rings = recovers || arena_->offered_as() == token_;
+      if (reads_rings && user_.cpu_credit_ns < -kMostDebtToRecoverNs) return stop_listening();
+      if (!count_last_missed_steps(!lives && !recovers)) return stop_listening();
+    }
     close();
-    if (is_ours) recover();
+    if (recovers) recover();
   }
+}
+
+bool Connection::serves_rings() const noexcept {
+  return token_ && arena_->has_lease() && arena_->served_by() == token_;
 }
 
 }  // namespace aco::engine

@@ -57,8 +57,7 @@ struct Process {
   bool is_sampled = false, died = false;
   int64_t ended_ns = kNull;
 
-  // `missed` sums up the steps that went to the process's own session instead of the daemon.
-  Rollups rollups, missed;
+  Rollups rollups;
   OutlierFinder outliers;
   OpenSteps open_steps;
   int64_t next_outlier_ns = 0, last_excess_ns = 0;

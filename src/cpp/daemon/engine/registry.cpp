@@ -187,10 +187,7 @@ std::vector<Frozen> Registry::freeze(const std::vector<uint64_t>& keys) {
 }
 
 void Registry::collect_rollups(Process& process) {
-  std::multimap<NameId, Rollup> all;
-  all.merge(process.rollups.take());
-  all.merge(process.missed.take());
-  for (auto& [name, rollup] : all) {
+  for (auto& [name, rollup] : process.rollups.take()) {
     if (process.ended_ns != kNull && rollups_.size() >= kMostRollups) {
       ++counters.dropped["rollups_unread"];
       continue;

@@ -75,7 +75,7 @@ class Registry {
   SessionSize size_of(const std::string& spool);
 
   std::vector<Frozen> freeze(const std::vector<uint64_t>& keys);
-  // For steps of a process that is no longer known, or never was.
+  // For steps that the daemon missed, whose process it may never have known.
   void add_rollup(NamedRollup rollup);
   std::vector<NamedRollup> take_rollups();
   void announce(Event event);

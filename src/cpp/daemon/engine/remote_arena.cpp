@@ -71,25 +71,50 @@ RemoteArena::RemoteArena(Fd& file, uid_t uid, wire::Role role) : role_(role) {
   }
   uint64_t start[2];
   if (!file.read_at(start, sizeof start, 0) || !is_arena_magic(start[0]) || start[1] % 64 ||
-      start[1] > kMaxPages || ArenaOffsets(start[1]).end != static_cast<size_t>(status.st_size) ||
+      start[1] > kMaxPages || !ArenaOffsets(start[1]).fit(static_cast<size_t>(status.st_size)) ||
       !file.read_at(&ordinal_, sizeof ordinal_, offsetof(ArenaHeader, origin.ordinal))) {
     throw std::runtime_error("its rings are damaged, or of another version of aco");
   }
-  if (!file.try_lock(kDaemonLease)) {
-    throw std::runtime_error("its rings are being read already");
-  }
+  has_lease_ = file.try_lock(kDaemonLease);
   page_count_ = start[1];
   file_ = std::move(file);
 }
 
 uint64_t RemoteArena::served_by() const noexcept {
-  uint64_t token;
-  return file_.read_at(&token, sizeof token, offsetof(ArenaHeader, served_by)) ? token : 0;
+  return read_header<uint64_t>(offsetof(ArenaHeader, served_by));
+}
+
+uint64_t RemoteArena::offered_as() const noexcept {
+  return read_header<uint64_t>(offsetof(ArenaHeader, offered_as));
 }
 
 bool RemoteArena::is_forked() const noexcept {
-  uint32_t forked;
-  return file_.read_at(&forked, sizeof forked, offsetof(ArenaHeader, forked)) && forked;
+  return read_header<uint32_t>(offsetof(ArenaHeader, forked));
+}
+
+bool RemoteArena::link_ended() const noexcept {
+  return read_header<uint32_t>(offsetof(ArenaHeader, link_ended));
+}
+
+void RemoteArena::give_up_lease() noexcept {
+  if (std::exchange(has_lease_, false)) file_.unlock(kDaemonLease);
+}
+
+std::optional<uint64_t> RemoteArena::progress_at_rest() const noexcept {
+  if (file_.is_locked(kDrainerLease)) return std::nullopt;
+  return read_header<uint64_t>(offsetof(ArenaHeader, progress));
+}
+
+std::pair<MissedTally, std::vector<MissedBucket>> RemoteArena::missed_steps() const {
+  const auto copy = read_header<uint32_t>(offsetof(ArenaHeader, missed_copy));
+  if (copy < 1 || copy > 2) return {};
+  const size_t offset = ArenaOffsets(page_count_).end + (copy - 1) * kMissedCopyBytes;
+  MissedTally tally;
+  if (!file_.read_at(&tally, sizeof tally, offset)) return {};
+  std::vector<MissedBucket> buckets(std::min<size_t>(tally.bucket_count, MissedTally::kMostBuckets));
+  const size_t size_bytes = buckets.size() * sizeof(MissedBucket);
+  if (!file_.read_at(buckets.data(), size_bytes, offset + sizeof tally)) return {};
+  return {tally, std::move(buckets)};
 }
 
 // Only ids that a walk from the start arrives at are names, so no byte is in two of them.
@@ -115,6 +140,12 @@ void RemoteArena::read_new_names(Reading& reading) {
     names_.emplace_back(static_cast<NameId>((first + at) / 4), ours);
     at += (length + 3) / 4 * 4;
   }
+}
+
+void RemoteArena::forget_names() noexcept {
+  name_bytes_read_ = 0;
+  names_.clear();
+  std::fill(std::begin(recent_names_), std::end(recent_names_), std::pair(kNoName, kNoName));
 }
 
 NameId RemoteArena::name_for(NameId theirs) noexcept {
@@ -236,7 +267,7 @@ void mark_recovered(const Fd& arena_file) noexcept {
   arena_file.write_at({reinterpret_cast<const char*>(&kRecoveredByDaemon), sizeof(uint64_t)},
                       offsetof(ArenaHeader, served_by));
   fallocate(arena_file.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, sizeof(ArenaHeader),
-            static_cast<off_t>(ArenaOffsets(kMaxPages).end));
+            static_cast<off_t>(ArenaOffsets(kMaxPages).file_bytes));
 }
 
 }  // namespace aco::engine

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/clock.hpp"
+#include "core/link/missed_steps.hpp"
 #include "core/link/protocol.hpp"
 #include "daemon/engine/record_buffer.hpp"
 
@@ -40,15 +41,33 @@ class RemoteArena {
   // The daemon's id for one of the client's name ids. Names::kOthers for kNoName.
   NameId translate(NameId theirs, Reading& reading);
 
+  // Call it before a reading that has other `names` than the last.
+  void forget_names() noexcept;
+
   bool owner_lives() const noexcept { return file_.is_locked(kOwnerLease); }
   uint64_t served_by() const noexcept;
+  uint64_t offered_as() const noexcept;
   bool is_forked() const noexcept;
+  bool link_ended() const noexcept;
+  // Only the holder of the daemon's lease may store the arena's records.
+  bool has_lease() const noexcept { return has_lease_; }
+  void give_up_lease() noexcept;
+  // Changes with each batch that anyone drains. Empty while there is a drainer.
+  std::optional<uint64_t> progress_at_rest() const noexcept;
+  // The client's tally of the steps that the daemon missed, with the client's name ids.
+  std::pair<MissedTally, std::vector<MissedBucket>> missed_steps() const;
   // recover() visits each batch that a dead owner left, and then, as batch 0, its counts of losses.
   using Visit = std::function<void(const wire::Offer&, const std::vector<wire::Run>&)>;
   void recover(const Visit& visit) const;
   Fd take_file() noexcept { return std::move(file_); }
 
  private:
+  // 0 if the file is too short.
+  template <typename Value>
+  Value read_header(size_t offset) const noexcept {
+    Value value;
+    return file_.read_at(&value, sizeof value, offset) ? value : 0;
+  }
   void read_new_names(Reading& reading);
   // False if the record is invalid.
   bool clean(size_t table, std::byte* record, const Reading& reading, int64_t now_ns);
@@ -59,6 +78,7 @@ class RemoteArena {
   size_t page_count_ = 0;
   uint64_t ordinal_ = 0;
   const wire::Role role_;
+  bool has_lease_ = false;
   size_t name_bytes_read_ = 0;
   std::vector<std::pair<NameId, NameId>> names_;  // Theirs, rising, and ours.
   std::pair<NameId, NameId> recent_names_[64] = {};

@@ -130,6 +130,8 @@ void Server::serve(uint64_t number) {
     for_each_of({process->profile.key}, [](Connection& each) { each.send_terms(); });
   } else if (process && !connection.listens()) {
     for_each_of({process->profile.key}, [](Connection& each) { each.check(boot_ns()); });
+  } else if (!connection.listens()) {
+    connection.check(boot_ns());
   }
   if (!connection.listens() || user.cpu_credit_ns <= 0) update_connections();
 }

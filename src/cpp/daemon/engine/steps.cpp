@@ -75,7 +75,7 @@ void Rollup::add(const StepDeviceRecord& step) {
   add_to(device_buckets, step.device_ns, stride);
 }
 
-void Rollup::add(const wire::MissedBucket& steps) {
+void Rollup::add(const MissedBucket& steps) {
   const int64_t mean_ns = steps.total_ns / steps.count;
   if (steps.by_gpu_time) {
     device_total_ns = saturating_sum(device_total_ns, steps.total_ns);

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/histogram.hpp"
+#include "core/link/missed_steps.hpp"
 #include "core/link/open_steps.hpp"
 #include "core/link/protocol.hpp"
 #include "daemon/engine/limits.hpp"
@@ -19,7 +20,7 @@ using Buckets = std::vector<std::pair<int64_t, int64_t>>;  // Number, rising, an
 struct Rollup {
   void add(const StepRecord& step);
   void add(const StepDeviceRecord& step);
-  void add(const wire::MissedBucket& steps);
+  void add(const MissedBucket& steps);
 
   int64_t first_end_ns = INT64_MAX, last_end_ns = 0;
   int64_t count = 0, failed = 0, items = kNull, total_ns = 0, min_ns = INT64_MAX, max_ns = -1;
