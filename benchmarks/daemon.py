@@ -15,14 +15,21 @@ GPUS = 8
 SCRAPE_S = 15
 
 
+def cpu_ns(daemon):
+    """Its own, and that of the program that runs its probes."""
+    children = psutil.Process(daemon.process.pid).children()
+    probes_s = sum(sum(own.cpu_times()[:2]) for own in children if own.name() == "aco-probes")
+    return daemon.status().own.cpu_ns + probes_s * 1e9
+
+
 def cpu_pct(daemon, seconds):
     """Of one core, with the scrapes of a Prometheus."""
     time.sleep(3)
-    before_ns, began_ns = daemon.status().own.cpu_ns, time.monotonic_ns()
+    before_ns, began_ns = cpu_ns(daemon), time.monotonic_ns()
     for _ in range(max(seconds // SCRAPE_S, 1)):
         assert daemon.get("/metrics")[0] == 200
         time.sleep(SCRAPE_S)
-    return 100 * (daemon.status().own.cpu_ns - before_ns) / (time.monotonic_ns() - began_ns)
+    return 100 * (cpu_ns(daemon) - before_ns) / (time.monotonic_ns() - began_ns)
 
 
 def bare_reads_pct(files, folder):

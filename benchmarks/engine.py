@@ -54,8 +54,9 @@ def start_workers(count, *load):
 
 
 def cpu_ns(pid):
-    """Of its present threads, and to the nanosecond."""
-    stats = Path(f"/proc/{pid}/task").glob("*/schedstat")
+    """Of its present threads and those of its probes' program, and to the nanosecond."""
+    pids = [pid, *(own.pid for own in psutil.Process(pid).children() if own.name() == "aco-probes")]
+    stats = [stat for own in pids for stat in Path(f"/proc/{own}/task").glob("*/schedstat")]
     return sum(int(stat.read_text().split()[0]) for stat in stats)
 
 

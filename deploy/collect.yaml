@@ -11,5 +11,6 @@ incident_max_age: 30d
 # metrics_users: [prometheus]
 # sla: sla.yaml
 # webhook: http://127.0.0.1:8080/incidents
+# otlp: http://127.0.0.1:4318
 # watch:
 #   - {name: tritonserver, service: triton}

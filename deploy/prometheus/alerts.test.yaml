@@ -119,3 +119,51 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, task: freeze}
             exp_annotations: {summary: "aco-collect failed at freeze; see its log"}
+  - interval: 1m
+    input_series:
+      - series: aco_stuck_steps{service="chat"}
+        values: 0x25 2x15
+    alert_rule_test:
+      - {alertname: AcoStepsStuck, eval_time: 19m}
+      - alertname: AcoStepsStuck
+        eval_time: 39m
+        exp_alerts:
+          - exp_labels: {severity: critical, service: chat}
+            exp_annotations: {summary: "Steps of chat are stuck; see `aco top`"}
+  - interval: 1m
+    input_series:
+      - series: aco_incidents_total{trigger="memory"}
+        values: 0x25 1x15
+    alert_rule_test:
+      - {alertname: AcoMemoryNearLimit, eval_time: 19m}
+      - alertname: AcoMemoryNearLimit
+        eval_time: 39m
+        exp_alerts:
+          - exp_labels: {severity: warning, trigger: memory}
+            exp_annotations: {summary: "A watched process is near its cgroup's memory limit; see `aco top`"}
+  - interval: 1m
+    input_series:
+      - series: aco_queue_seconds_sum{service="chat"}
+        values: 0+1x20 28+8x20
+      - series: aco_time_to_first_token_seconds_sum{service="chat"}
+        values: 0+10x41
+    alert_rule_test:
+      - {alertname: AcoRequestsQueueing, eval_time: 19m}
+      - alertname: AcoRequestsQueueing
+        eval_time: 39m
+        exp_alerts:
+          - exp_labels: {severity: warning, service: chat}
+            exp_annotations: {summary: "Requests of chat spend most of their time to first token in the queue"}
+  - interval: 1m
+    input_series:
+      - series: aco_preemptions_total{service="chat"}
+        values: 0+1x20 40+20x20
+      - series: aco_step_duration_seconds_count{service="chat"}
+        values: 0+100x41
+    alert_rule_test:
+      - {alertname: AcoRequestsPreempted, eval_time: 19m}
+      - alertname: AcoRequestsPreempted
+        eval_time: 39m
+        exp_alerts:
+          - exp_labels: {severity: warning, service: chat}
+            exp_annotations: {summary: "chat preempts requests; its KV cache is too small for the load"}

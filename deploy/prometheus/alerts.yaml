@@ -12,6 +12,29 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A watched process ended abruptly; see `aco ls`"
+      - alert: AcoStepsStuck
+        expr: aco_stuck_steps > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Steps of {{ $labels.service }} are stuck; see `aco top`"
+      - alert: AcoMemoryNearLimit
+        expr: increase(aco_incidents_total{trigger="memory"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A watched process is near its cgroup's memory limit; see `aco top`"
+      - alert: AcoRequestsQueueing
+        expr: rate(aco_queue_seconds_sum[5m]) / rate(aco_time_to_first_token_seconds_sum[5m]) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Requests of {{ $labels.service }} spend most of their time to first token in the queue"
+      - alert: AcoRequestsPreempted
+        expr: rate(aco_preemptions_total[5m]) / rate(aco_step_duration_seconds_count[5m]) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.service }} preempts requests; its KV cache is too small for the load"
       - alert: AcoStepsFailing
         expr: rate(aco_step_failures_total[5m]) / rate(aco_step_duration_seconds_count[5m]) > 0.05
         for: 5m

@@ -38,6 +38,11 @@ def daemon():
             client = daemon.client("api", ACO_KERNELS="0")
             client.do(f"steps(10, 0.021), steps(3, 0, {AWKWARD!r})")
             daemon.wait_for_steps("api", 13)
+            server = daemon.client("chat", ACO_KERNELS="0")
+            server.trouble("stream(3, 0, 'answer', queue_ns=5)")
+            loads = "running", "waiting", "kv_cache_usage", "prefix_hit_ratio"
+            server.do(f"[aco.counter('vllm.' + name, 1) for name in {loads}], aco.flush()")
+            wait_for(lambda: "aco_prefix_hit_ratio" in daemon.get("/metrics")[1])
             wait_for(lambda: "aco_gpu_active_ratio" in daemon.get("/metrics")[1])
             nvml.send_events(folder, (0, nvml.XID, 31))
             wait_for(lambda: "aco_gpu_last_xid" in daemon.get("/metrics")[1])
@@ -91,7 +96,11 @@ def test_prometheus_stores_the_metrics_and_every_query_of_the_dashboard_has_data
         def values(expression, label):
             return {row["metric"][label]: float(row["value"][1]) for row in query(expression)}
 
-        assert values("aco_step_duration_seconds_count", "step") == {"request": 10, AWKWARD: 3}
+        assert values("aco_step_duration_seconds_count", "step") == {
+            "request": 10,
+            AWKWARD: 3,
+            "answer": 1,
+        }
         assert values("aco_step_items_total", "step")["request"] == 20
         buckets = values('aco_step_duration_seconds_bucket{step="request"}', "le")
         assert (buckets["0.02"], buckets["100.0"]) == (0, 10)
@@ -102,7 +111,7 @@ def test_prometheus_stores_the_metrics_and_every_query_of_the_dashboard_has_data
 
         dashboard = json.loads((DEPLOY / "grafana/dashboard.json").read_text())
         for panel in dashboard["panels"]:
-            for target in panel["targets"]:
+            for target in panel.get("targets", []):
                 expression = target["expr"].replace("$__rate_interval", "1m")
                 assert query(re.sub(r"\$(instance|service)", ".*", expression)), expression
         # Without drops there is no such series.

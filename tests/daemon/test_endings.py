@@ -119,9 +119,9 @@ def test_a_daemon_that_starts_later_sees_the_steps_that_hang():
         for _ in range(2):
             with WatchedEngine() as engine:
                 program("ended.end(); served()")
-                ages_ns = wait_for(lambda engine=engine: engine.status().processes[0].open_ages_ns)
+                waits = wait_for(lambda engine=engine: engine.status().processes[0].open_waits)
                 [step] = rows(engine.capture(engine.status().processes[0].process), "open_steps")
-            assert ([*ages_ns], step["name"], step["tid"]) == (
+            assert ([*waits], step["name"], step["tid"]) == (
                 ["hung"],
                 "hung",
                 program.process.pid,
@@ -132,15 +132,15 @@ def test_a_frozen_client_s_steps_grow_old():
     with WatchedEngine() as engine, client() as program:
         program("steps(1); t = aco.begin('request'); served()")
         program.process.send_signal(signal.SIGSTOP)
-        ages_ns = wait_for(lambda: engine.status().processes[0].open_ages_ns)
-    assert list(ages_ns) == ["request"]
+        waits = wait_for(lambda: engine.status().processes[0].open_waits)
+    assert list(waits) == ["request"]
 
 
 def test_only_unusually_long_steps_are_open_in_a_rolling_session():
     with WatchedEngine() as engine, client() as program:
         program("steps(1); served(); late, hung, slow = map(aco.begin, ('late', 'hung', 'slow'))")
         program("time.sleep(3); slow.end(); late.end(); slow = aco.begin('slow')")
-        wait_for(lambda: "slow" in engine.status().processes[0].open_ages_ns)
+        wait_for(lambda: "slow" in engine.status().processes[0].open_waits)
         program("young = aco.begin('request'); served()")
         engine.rotate()
         time.sleep(0.3)

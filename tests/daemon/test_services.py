@@ -13,6 +13,7 @@ from aco.daemon.engine.types import (
     Died,
     GpuStatus,
     OpenStep,
+    OpenWait,
     Outlier,
     ProcessInfo,
     ProcessStatus,
@@ -25,6 +26,7 @@ from aco.govern.sla.limits import Sla
 
 S, MS = 10**9, 10**6
 CONFIG = Config()
+DECODE_1, DECODE_8 = ((("phase", "decode"), ("batch_size", size)) for size in (1, 8))
 
 
 def process(service="api", uid=1, key=1):
@@ -43,9 +45,9 @@ class Fed:
         self.sla = Sla.model_validate({"limits": list(rules)}) if rules else None
         self.services, self.time_ns, self.alarms = Services(0), 0, []
 
-    def second(self, *rollups, present=True, others=(), open_ages_ns=None, **totals):
+    def second(self, *rollups, present=True, others=(), open_waits=None, **totals):
         self.time_ns += S
-        own = ProcessStatus(process(), 0, 0, 0, 0, False, 0, 0, totals, open_ages_ns or {})
+        own = ProcessStatus(process(), 0, 0, 0, 0, False, 0, 0, totals, open_waits or {})
         statuses = [replace(own, process=other) for other in others] + [own] * present
         patterns = self.sla.step_patterns() if self.sla else ()
         self.services.update(self.time_ns, statuses, list(rollups), patterns)
@@ -139,7 +141,7 @@ def test_open_steps_count_while_they_are_open_and_lost_ones_for_a_window():
         [service] = fed.second(rollup([MS] * 10), **given)
         return [found.status for found in service.sla]
 
-    assert status(open_ages_ns={"request": [4 * S] * 50}) == ["breach"]
+    assert status(open_waits={"request": [OpenWait(4 * S)] * 50}) == ["breach"]
     assert status() == ["pass"]
     states = [status(lost_steps=8) for _ in range(32)]
     assert (states[0], states[29], states[31]) == (["inconclusive"], ["inconclusive"], ["pass"])
@@ -211,7 +213,8 @@ def test_throughput_is_judged_only_once_the_window_is_full():
 
 
 def outlier(duration_ms, **whose):
-    return triggers.of_outlier(Outlier(process(**whose), "request", 7, 0, duration_ms * MS, MS, 0))
+    found = Outlier(process(**whose), "request", 7, 0, duration_ms * MS, MS, 0)
+    return triggers.of_outlier(found, None, CONFIG)
 
 
 def test_the_cooldown_holds_back_repeats_but_not_worse_outliers_deaths_or_other_services():
@@ -264,3 +267,40 @@ def test_a_death_names_the_open_step_and_the_out_of_memory_killer():
         "api (pid 101) ended abruptly, 2.00 s into decode"
     )
     assert "out-of-memory" in triggers.of_death(replace(death, oom_kill_seen=True)).incident.message
+
+
+def alike(name="engine", **times_by_shape):
+    classes = {}
+    for shape, times_ns in times_by_shape.values():
+        histogram = histogram_of(times_ns)
+        counts = dict(zip(histogram.buckets.tolist(), histogram.counts.tolist(), strict=True))
+        classes[shape] = counts, {}, 7
+    every = np.concatenate([times_ns for _, times_ns in times_by_shape.values()])
+    return replace(rollup(every, name), alike=classes)
+
+
+def test_a_change_in_traffic_is_no_shift_and_slower_like_steps_are_one():
+    fed, chance = Fed(), np.random.default_rng(0)
+
+    def seconds(count, small, large, factor=1):
+        for _ in range(count):
+            one, eight = (
+                chance.normal(ms * MS * factor, MS, n) for ms, n in ((20, small), (60, large))
+            )
+            fed.second(alike(one=(DECODE_1, one), eight=(DECODE_8, eight)))
+
+    seconds(40, 30, 1), seconds(40, 1, 15)
+    assert fed.alarms == []
+    seconds(10, 0, 15, factor=1.5)
+    [alarm] = fed.alarms
+    assert "of engine (decode, batch_size 8) in api rose by" in alarm.incident.message
+
+
+def test_a_step_beside_an_engine_is_measured_against_the_engine_s_step():
+    fed = Fed()
+    fed.second(alike(one=(DECODE_1, [50 * MS] * 20)))
+    [service] = fed.services.by_key.values()
+    jitter, stall = (Outlier(process(), "schedule", 7, 0, ms * MS, MS // 10, 0) for ms in (30, 300))
+    assert triggers.of_outlier(jitter, service, CONFIG) is None
+    assert triggers.of_outlier(stall, service, CONFIG)
+    assert triggers.of_outlier(jitter, None, CONFIG)

@@ -38,6 +38,10 @@ class Client:
         self.send(expression)
         return json.loads(self.process.stdout.readline())
 
+    def trouble(self, call, waits=True):
+        """Calls a function of troubled.py."""
+        return (self.do if waits else self.send)(f"__import__('support.troubled').troubled.{call}")
+
     def leave(self):
         self.process.stdin.close()
         assert self.process.wait(60) == 0

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from aco.host.json_child import JsonChild
 
-Task = Literal["explain", "report", "seal", "upload"]
+Task = Literal["explain", "report", "seal", "upload", "otlp"]
 _TIMEOUT_S = 600
 _REQUESTS_PER_CHILD = 64
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
@@ -23,6 +23,7 @@ class AnalysisRequest:
     # Relative to the lake, which is the working folder.
     folder: str
     destination: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

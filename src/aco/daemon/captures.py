@@ -1,9 +1,10 @@
 """The daemon's side of `aco capture`. Only the caller's uid, from the kernel, is trusted."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from pydantic import ValidationError
 
+from aco.daemon.conditions import MOST_STUCK_IDS, Stuck
 from aco.daemon.config import Config
 from aco.daemon.engine.types import ClientRequest, ProcessInfo
 from aco.daemon.incidents import Incidents
@@ -15,7 +16,11 @@ from aco.store.metadata import Incident, now_ns
 
 
 def capture(
-    request: ClientRequest, watched: list[ProcessInfo], incidents: Incidents, config: Config
+    request: ClientRequest,
+    watched: list[ProcessInfo],
+    stuck: list[Stuck],
+    incidents: Incidents,
+    config: Config,
 ) -> None:
     """Check a request and schedule its incident. The reply goes out once the report is written."""
     try:
@@ -38,8 +43,13 @@ def capture(
         )
     owners = {process.uid for process in chosen}
     message = asked.note or f"asked for by uid {request.uid}"
+    incident = Incident("capture", message, now_ns(), chosen[0].pid if len(chosen) == 1 else None)
+    # The history may no longer hold the ordinary steps that would show these to be stuck.
+    if steps := [own.steps for own in stuck if own.process in chosen]:
+        step_ids = [step_id for own in steps for step_id in own.step_ids][:MOST_STUCK_IDS]
+        incident = replace(incident, stuck_step_ids=step_ids, usual_ns=steps[0].usual_ns)
     incidents.schedule(
-        Incident("capture", message, now_ns(), chosen[0].pid if len(chosen) == 1 else None),
+        incident,
         chosen,
         # A capture that covers several users' processes belongs to root, so none of them can read
         # it.

@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,9 @@ from aco.host import json_child
 _LOCK_TRIES = 20
 
 
-def _work(task: str, folder: Path, destination: str, found: dict[str, Any]) -> None:
+def _work(
+    task: str, folder: Path, destination: str, options: dict[str, Any], found: dict[str, Any]
+) -> None:
     """Do one task on a session, and put an incident's cause in `found`, which survives a failure.
 
     It avoids aco.open, which would make the folder's path absolute.
@@ -31,7 +33,12 @@ def _work(task: str, folder: Path, destination: str, found: dict[str, Any]) -> N
         _explain(folder, bundle, found)
     if bundle.held:
         raise OSError("its tables could not be written")
-    if task != "explain":
+    if task == "otlp":
+        from aco.api.session import Session
+        from aco.daemon.otlp_sending import send
+
+        found["step_ids"] = send(bundle, Session(bundle).summary(), destination, **options)
+    elif task != "explain":
         from aco.api.session import Session, save_results
         from aco.jobs.report import write_report
 
@@ -75,8 +82,11 @@ def _explain(folder: Path, bundle: Any, found: dict[str, Any]) -> None:
         found |= {
             "cause": findings.cause,
             "explanation": ". ".join(filter(None, sentences)) or None,
+            "attributes": findings.attributes,
+            "code": findings.code,
         }
         update_metadata(folder, incident=replace(bundle.metadata.incident, **found))
+        found["stuck"] = [asdict(step) for step in findings.stuck]
 
 
 def _upload(folder: Path, destination: str) -> None:
@@ -106,7 +116,7 @@ def _serve(niceness: int) -> None:
         problem = None
         found: dict[str, Any] = {}
         try:
-            _work(request["task"], Path(request["folder"]), request["destination"], found)
+            _work(**request | {"folder": Path(request["folder"])}, found=found)
         except AcoError as error:
             problem = error.message
         except OSError as error:

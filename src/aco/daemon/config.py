@@ -6,7 +6,9 @@ docs/daemon.md describes each.
 import os
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, get_args
 from urllib.parse import urlsplit
@@ -25,6 +27,7 @@ _DAY_NS = 86_400 * SECOND_NS
 DEFAULT_LISTEN = ("127.0.0.1", 9747)
 DEFAULT_METRICS_USERS = ["prometheus"]
 AUTOMATIC_TRIGGERS = [trigger for trigger in get_args(Trigger) if trigger != "capture"]
+_OTLP_PACKAGES = ("opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http")
 _OFF = ("off", "no", "false", "none", "")
 _LONG_TIME = Quantity(
     "ns",
@@ -92,6 +95,22 @@ def _url(value: Any) -> str | None:
     return url
 
 
+def _otlp_url(value: Any) -> str | None:
+    if (url := _url(value)) is None:
+        return None
+    # find_spec raises if the package around the one that it is asked for is missing.
+    with suppress(ImportError):
+        if all(map(find_spec, _OTLP_PACKAGES)):
+            return url
+    raise ValueError("Install aco's extra `otlp`, which has OpenTelemetry's packages")
+
+
+def _share(value: Any) -> float:
+    if not 0.1 <= (share := _percentage(value)) <= 1:
+        raise ValueError("Give a share from 10% to 100%")
+    return share
+
+
 def _bucket(value: Any) -> str | None:
     if not _is_off(value) and not re.fullmatch(r"s3://[^/\s]+(/.*)?", str(value)):
         raise ValueError("Write s3://BUCKET/PREFIX")
@@ -148,6 +167,7 @@ class Config(Document):
     metrics_users: Annotated[list[str], BeforeValidator(_users)] = DEFAULT_METRICS_USERS
     sample_hz: Annotated[float, _parsed_as_setting("sample_hz")] = 10.0
     gpu_hz: Annotated[float, _parsed_as_setting("gpu_hz")] = 100.0
+    stack_hz: Annotated[float, _parsed_as_setting("stack_hz")] = 20.0
     probes: Annotated[bool | None, _parsed_as_setting("probes")] = None
     budget: Annotated[float, _parsed_as_setting("kernel_budget")] = 0.01
     rotate: Annotated[int, _duration("1s", "1d")] = 600 * SECOND_NS
@@ -159,12 +179,15 @@ class Config(Document):
     outlier_factor: Annotated[float, Field(gt=1, le=1000)] = 3
     outlier_excess: Annotated[int, _duration("0s", "1h")] = SECOND_NS // 100
     least_shift: Annotated[float, BeforeValidator(_percentage)] = 0.25
+    hang_after: Annotated[int, _duration("1s", "1d")] = 8 * SECOND_NS
+    memory_near: Annotated[float, BeforeValidator(_share)] = 0.9
     cooldown: Annotated[int, _duration("0s", "1d")] = 60 * SECOND_NS
     incidents_per_hour: Annotated[int, Field(ge=1, le=100_000)] = 30
     sla: Annotated[FilePath | None, BeforeValidator(_or_off)] = None
     sla_window: Annotated[int, _duration("2s", "1h")] = 30 * SECOND_NS
     upload: Annotated[str | None, BeforeValidator(_bucket)] = None
     webhook: Annotated[str | None, BeforeValidator(_url)] = None
+    otlp: Annotated[str | None, BeforeValidator(_otlp_url)] = None
     watch: Annotated[list[ProcessSelector], BeforeValidator(as_list)] = Field(default_factory=list)
 
 
@@ -208,7 +231,7 @@ def _parsed(name: str, value: str, source: str) -> Any:
         return getattr(Config.model_validate({name: value}), name)
     except ValidationError as error:
         advice = error.errors()[0]["msg"].removeprefix("Value error, ").rstrip(".")
-        shown = "that" if name == "webhook" else repr(value)
+        shown = "that" if name in ("webhook", "otlp") else repr(value)
         raise SettingError(
             f"{source} cannot be {shown}", advice.replace("Input should", "It should") + "."
         ) from None

@@ -104,6 +104,7 @@ class Incidents:
             message=incident.message,
             wall_ns=time.time_ns() - (now_ns() - incident.time_ns),
             why_no_kernels=due.why_no_kernels,
+            attributes=incident.attributes,
         )
         try:
             folder = self._engine.freeze([own.key for own in due.processes], incident, due.uid)

@@ -2,21 +2,17 @@
 
 from collections import Counter, deque
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-import numpy as np
-
-from aco.analyze.pace import gpu_sets_pace, why_pace_is_unknown
-from aco.arrays.histogram import Histogram, bucket_of
-from aco.daemon.engine.types import Rollup
-from aco.govern.daemon_status import BOUNDS_NS, GpuTimeStatus, StepStatus
-from aco.govern.history.detectors import Alert, Monitor
+from aco.analyze.pace import why_pace_is_unknown
+from aco.arrays.histogram import Histogram
+from aco.daemon.drift import Drift, DriftAlert
+from aco.daemon.engine.types import OpenWait, Rollup
+from aco.daemon.live_serving import LiveServing
+from aco.daemon.live_times import counts_at_most, histogram_of_counts
+from aco.govern.daemon_status import GpuTimeStatus, StepStatus
 from aco.govern.sla.evaluate import Figures
 
-_LAST_BUCKETS = bucket_of(BOUNDS_NS)
-# A median of fewer steps is too noisy for the detectors.
-_STEPS_OF_A_POINT = 5
-_REMEMBERED_POINTS = 128
+_ENGINE_PHASES = {("phase", name) for name in ("prefill", "decode", "mixed")}
 
 
 @dataclass
@@ -53,49 +49,7 @@ class _Tally:
         self.device_total_ns += sign * other.device_total_ns
 
     def histogram(self) -> Histogram:
-        return _histogram(self.buckets)
-
-
-def _histogram(buckets: Counter[int]) -> Histogram:
-    pairs = np.array(sorted(buckets.items()), np.int64).reshape(-1, 2)
-    return Histogram(pairs[:, 0], pairs[:, 1])
-
-
-def _counts_at_most(histogram: Histogram) -> list[int]:
-    """The cumulative histogram: how many steps took no longer than each of BOUNDS_NS."""
-    running = np.concatenate([[0], histogram.counts.cumsum()])
-    counts: list[int] = running[np.searchsorted(histogram.buckets, _LAST_BUCKETS, "right")].tolist()
-    return counts
-
-
-class DriftAlert(NamedTuple):
-    alert: Alert
-    since_ns: int
-    by_gpu_time: bool
-
-
-class _Drift:
-    """Feeds the detectors one median at a time, of either host times or GPU times."""
-
-    def __init__(self, since_ns: int) -> None:
-        self.median_ns: int | None = None
-        self._buckets: Counter[int] = Counter()
-        self._since_ns = since_ns
-        self._monitor = Monitor()
-        self._points_since_ns: deque[int] = deque(maxlen=_REMEMBERED_POINTS)
-
-    def feed(self, buckets: Counter[int], time_ns: int) -> tuple[Alert, int] | None:
-        """Add a tick's steps. Returns any alert, with the time at which its change began."""
-        self._buckets.update(buckets)
-        if self._buckets.total() < _STEPS_OF_A_POINT:
-            return None
-        self.median_ns = _histogram(self._buckets).percentile_ns(50)
-        self._points_since_ns.append(self._since_ns)
-        self._buckets, self._since_ns = Counter(), time_ns
-        if alert := self._monitor.feed(self.median_ns or 0):
-            back = min(alert.index - alert.since + 1, len(self._points_since_ns))
-            return alert, self._points_since_ns[-back]
-        return None
+        return histogram_of_counts(self.buckets)
 
 
 class LiveSteps:
@@ -106,14 +60,18 @@ class LiveSteps:
         self.active_ns = self._ticked_ns = since_ns
         self._whole, self._window, self._latest = (_Tally(since_ns) for _ in range(3))
         self._ticks: deque[_Tally] = deque()
-        self._host_drift, self._device_drift = _Drift(since_ns), _Drift(since_ns)
-        self._open_ages_ns: list[int] = []
-        self._latest_open_ages_ns: list[int] = []
+        self._drift = Drift(since_ns)
+        self._is_shaped = False
+        # Whether these are the steps of a server's engine, which work on batches of requests.
+        self.is_of_engine = False
+        self._serving: LiveServing | None = None
+        self._waits: list[OpenWait] = []
+        self._latest_waits: list[OpenWait] = []
 
     @property
     def recent_count(self) -> int:
         """How many steps are in the window or still open."""
-        open_count = len(self._latest_open_ages_ns or self._open_ages_ns)
+        open_count = len(self._latest_waits or self._waits)
         return self._window.count + self._latest.count + open_count
 
     def add(self, rollup: Rollup, is_recent: bool = True) -> None:
@@ -124,45 +82,53 @@ class LiveSteps:
         untimed = Counter(rollup.device_untimed)
         tally = self._latest if is_recent else self._whole
         tally.add(_Tally(0, buckets, *sums, device, rollup.device_total_ns, untimed))
+        if rollup.serving:
+            self._serving = self._serving or LiveServing(self._ticked_ns)
+            self._serving.add(rollup.serving, is_recent)
+        self._is_shaped |= rollup.alike is not None
+        if rollup.alike:
+            self.is_of_engine |= any(not _ENGINE_PHASES.isdisjoint(own) for own in rollup.alike)
+            self._drift.add(rollup.alike)
 
-    def add_open(self, ages_ns: list[int]) -> None:
-        """Add the ages of open steps. They count from the next tick until the one after."""
-        self._latest_open_ages_ns += ages_ns
+    def add_open(self, waits: list[OpenWait]) -> None:
+        """Add the waits of open steps. They count from the next tick until the one after."""
+        self._latest_waits += waits
 
     def take_over(self, other: "LiveSteps") -> None:
         """Add the steps that `other` was given since its last tick."""
         self._latest.add(other._latest)
-        self.add_open(other._latest_open_ages_ns)
+        self.add_open(other._latest_waits)
+        self._is_shaped |= other._is_shaped
+        if other._serving:
+            self._serving = self._serving or LiveServing(self._ticked_ns)
+            self._serving.take_over(other._serving)
 
     def tick(self, time_ns: int, window_ns: int) -> list[DriftAlert]:
         """Take in the steps added since the last tick, slide the window, and return any alerts."""
         latest, self._latest = self._latest, _Tally(time_ns)
-        self._open_ages_ns, self._latest_open_ages_ns = self._latest_open_ages_ns, []
+        self._waits, self._latest_waits = self._latest_waits, []
         self._ticked_ns = time_ns
-        if self._open_ages_ns:
+        if self._waits or (self._serving and self._serving.has_news):
             self.active_ns = time_ns
-        shifts = []
+        if self._serving:
+            self._serving.tick(time_ns, window_ns)
         if latest.count or latest.device_buckets or latest.untimed:
             self.active_ns = time_ns
             self._ticks.append(latest)
             self._whole.add(latest)
             self._window.add(latest)
-            shifts = self._shifts(latest, time_ns)
+            if not self._is_shaped:
+                self._drift.add({(): (latest.buckets, latest.device_buckets, None)})
         self._window.since_ns = max(time_ns - window_ns, self._window.since_ns)
         while self._ticks and self._ticks[0].since_ns < self._window.since_ns:
             self._window.remove(self._ticks.popleft())
-        return shifts
+        return self._drift.tick(time_ns)
 
-    def _shifts(self, latest: _Tally, time_ns: int) -> list[DriftAlert]:
-        """Feed the detectors. A GPU's alert comes first: the host's time only follows it."""
-        of_host = self._host_drift.feed(latest.buckets, time_ns)
-        of_device = self._device_drift.feed(latest.device_buckets, time_ns)
-        shifts = []
-        if of_device and gpu_sets_pace(of_device[0].level, self._host_drift.median_ns):
-            shifts.append(DriftAlert(*of_device, by_gpu_time=True))
-        if of_host:
-            shifts.append(DriftAlert(*of_host, by_gpu_time=False))
-        return shifts
+    def usual_ns(self) -> int:
+        """The median of the window, or of all steps if the window has none."""
+        return (self._window if self._window.count else self._whole).histogram().percentile_ns(
+            50
+        ) or 0
 
     def figures(self) -> Figures:
         """The window's figures. Rates are unknown until it is full, as at a service's start."""
@@ -174,9 +140,12 @@ class LiveSteps:
             failed=window.failed,
             items=window.items if self._whole.items else None,
             window_ns=self._window_ns() if is_full else None,
-            device_latency=_histogram(window.device_buckets) if window.device_buckets else None,
+            device_latency=histogram_of_counts(window.device_buckets)
+            if window.device_buckets
+            else None,
             unknown_pace=why_pace_is_unknown(window.untimed, max(window.count, 1)),
-            open_ages_ns=self._open_ages_ns,
+            open_ages_ns=[wait.age_ns for wait in self._waits],
+            serving=self._serving and self._serving.figures(self._waits),
         )
 
     def _window_ns(self) -> int:
@@ -185,14 +154,17 @@ class LiveSteps:
         return self._ticked_ns - min(first_ns, self._window.since_ns + 10**9)
 
     def status(self, label: str) -> StepStatus:
-        recent, recent_device = self._window.histogram(), _histogram(self._window.device_buckets)
+        recent, recent_device = (
+            self._window.histogram(),
+            histogram_of_counts(self._window.device_buckets),
+        )
         return StepStatus(
             name=label,
             count=self._whole.count,
             failed=self._whole.failed,
             items=self._whole.items,
             total_ns=self._whole.total_ns,
-            at_most=_counts_at_most(self._whole.histogram()),
+            at_most=counts_at_most(self._whole.histogram()),
             rate_hz=self._window.count * 1e9 / max(self._window_ns(), 1),
             median_ns=recent.percentile_ns(50),
             p99_ns=recent.percentile_ns(99),
@@ -200,10 +172,11 @@ class LiveSteps:
             device_p99_ns=recent_device.percentile_ns(99),
             device_times=self._device_times(),
             recent_failed=self._window.failed,
+            serving=self._serving and self._serving.status(self._window_ns()),
         )
 
     def _device_times(self) -> GpuTimeStatus | None:
         if not self._whole.device_buckets:
             return None
-        whole = _histogram(self._whole.device_buckets)
-        return GpuTimeStatus(whole.count, self._whole.device_total_ns, _counts_at_most(whole))
+        whole = histogram_of_counts(self._whole.device_buckets)
+        return GpuTimeStatus(whole.count, self._whole.device_total_ns, counts_at_most(whole))

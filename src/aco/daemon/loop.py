@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from typing import Any
 
-from aco.daemon import audience, captures, folders, systemd, triggers
+from aco.daemon import audience, captures, conditions, folders, systemd, triggers
 from aco.daemon.analysis_queue import AnalysisOutcome
 from aco.daemon.chosen import ProcessWatcher
 from aco.daemon.config import SECOND_NS, Config
@@ -17,7 +17,8 @@ from aco.daemon.engine import types
 from aco.daemon.engine.engine import Engine
 from aco.daemon.incidents import Incidents
 from aco.daemon.lifecycle import SessionLifecycle
-from aco.daemon.services import Service, Services
+from aco.daemon.otlp_queue import OtlpQueue
+from aco.daemon.services import Service, Services, service_of
 from aco.daemon.setup import Setup, engine_options
 from aco.daemon.status import StatusWriter
 from aco.daemon.web_server import WebServer
@@ -59,11 +60,13 @@ class Daemon:
             self._engine = resources.enter_context(Engine(engine_options(self._config, self._sla)))
             self._lifecycle = SessionLifecycle(self._queue_outcome)
             resources.callback(self._lifecycle.close)
+            self._otlp = OtlpQueue(self._queue_outcome)
+            resources.callback(self._otlp.close)
             self._incidents = Incidents(self._engine, self._lifecycle)
             self._services, self._sla_watch = Services(now_ns()), triggers.SlaWatch()
             self._watcher = ProcessWatcher(self._engine, self._config.watch)
             self._status = StatusWriter(
-                self._engine, self._services, self._incidents, self._lifecycle
+                self._engine, self._services, self._incidents, self._lifecycle, self._otlp
             )
 
     def ask_to_stop(self, *_: object) -> None:
@@ -104,7 +107,8 @@ class Daemon:
                     self._handle(event)
             deadline = time.monotonic() + _STOPPING_S
             while time.monotonic() < deadline and (
-                self._lifecycle.is_busy or not self._incidents.webhook.is_idle
+                self._lifecycle.is_busy
+                or not (self._incidents.webhook.is_idle and self._otlp.is_idle)
             ):
                 time.sleep(0.05)
                 self._handle_all([])
@@ -131,15 +135,19 @@ class Daemon:
                 self._handle(event)
         while not self._outcomes.empty():
             outcome = self._outcomes.get()
-            self._incidents.follow_up(outcome, self._config)
-            self._lifecycle.follow_up(outcome, self._config)
+            self._otlp.follow_up(outcome, self._config)
+            if outcome.request.task != "otlp":
+                self._incidents.follow_up(outcome, self._config)
+                self._lifecycle.follow_up(outcome, self._config)
 
     def _handle(self, event: types.Event) -> None:
         match event:
             case types.Joined():
                 self._watcher.note_joined(event.process)
             case types.Outlier():
-                self._incidents.raise_alarm(triggers.of_outlier(event), self._config)
+                service = self._services.by_key.get(service_of(event.process))
+                if alarm := triggers.of_outlier(event, service, self._config):
+                    self._incidents.raise_alarm(alarm, self._config)
             case types.Died():
                 if alarm := triggers.of_death(event):
                     self._incidents.raise_alarm(alarm, self._config)
@@ -154,7 +162,12 @@ class Daemon:
         try:
             if "capture" in request.body:
                 watched = [status.process for status in self._engine.status().processes]
-                captures.capture(request, watched, self._incidents, self._config)
+                stuck = [
+                    found
+                    for service in self._services.by_key.values()
+                    for found in conditions.stuck_in(service, now_ns(), self._config)
+                ]
+                captures.capture(request, watched, stuck, self._incidents, self._config)
             elif "status" in request.body:
                 request.reply(asdict(self._describe(audience.visible_to_command(request.uid))))
             else:
@@ -188,10 +201,12 @@ class Daemon:
         systemd.notify("WATCHDOG=1")
 
     def _judge(self, service: Service, time_ns: int) -> None:
-        """Raise alarms for a service's shifts in latency and its new breaches of the SLA."""
+        """Raise alarms for a service's shifts in latency, hangs, memory and new SLA breaches."""
         config = self._config
         for alarm in triggers.shifts(service, time_ns, config):
             self._incidents.raise_alarm(alarm, config)
+        conditions.judge_hangs(service, time_ns, config, self._incidents)
+        conditions.judge_memory(service, time_ns, config, self._incidents)
         sla = self._sla if service.processes and service.key.uid is not None else None
         service.findings = list(self._sla_watch.judge(sla, service)) if sla else []
         breaches = {

@@ -5,13 +5,14 @@ number.
 """
 
 from collections import Counter, deque
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from aco.daemon.engine.types import ProcessInfo, ProcessStatus, Rollup
 from aco.daemon.live_steps import LiveSteps
 from aco.daemon.step_names import LONGEST_NAME, StepNames
-from aco.govern.daemon_status import ServiceStatus, WatchedProcess
+from aco.govern.daemon_status import ServiceStatus, StuckStatus, WatchedProcess
 from aco.govern.sla.evaluate import STATUSES, Finding
 
 # The most services without a process that are kept, and the most step names with a label in all
@@ -65,6 +66,24 @@ class Service:
     history: deque[tuple[int, Counter[str]]] = field(
         default_factory=lambda: deque(maxlen=_RECENT_TICKS + 1)
     )
+    stuck: list[StuckStatus] = field(default_factory=list)
+    # What marks each of those hangs, and whether it has had its incident.
+    hangs: dict[Hashable, bool] = field(default_factory=dict)
+    # None while its memory is not near a limit.
+    has_memory_incident: bool | None = None
+
+    def engine_steps(self) -> list[LiveSteps]:
+        """The names whose steps prefill and decode for a server's requests."""
+        return [steps for steps in self.names.judged() if steps.is_of_engine]
+
+    def fullest_cgroup(self) -> tuple[int, int] | None:
+        """The bytes in use and the limit of its cgroup that is nearest to a memory limit."""
+        groups = [
+            (own.totals["cgroup_used_bytes"], own.totals["cgroup_limit_bytes"])
+            for own in self.processes
+            if "cgroup_limit_bytes" in own.totals
+        ]
+        return max(groups, key=lambda group: group[0] / group[1], default=None)
 
 
 class Services:
@@ -116,8 +135,8 @@ class Services:
                 service.lost_steps.append((time_ns, lost))
         for service in self.by_key.values():
             for status in service.processes:
-                for name, ages_ns in status.open_ages_ns.items():
-                    self._steps_named(service, name).add_open(ages_ns)
+                for name, waits in status.open_waits.items():
+                    self._steps_named(service, name).add_open(waits)
 
     def end_tick(self, window_ns: int) -> None:
         """Forget idle services and names. Call it after every `LiveSteps` has ticked."""
@@ -180,6 +199,7 @@ class Services:
 
     def _status(self, service: Service) -> ServiceStatus:
         since_ns, earlier = service.history[0]
+        cgroup = service.fullest_cgroup()
         return ServiceStatus(
             *service.key,
             processes=[
@@ -203,7 +223,23 @@ class Services:
                 cause: (lost_ns - earlier[cause]) / max(self._ticked_ns - since_ns, 1)
                 for cause, lost_ns in service.lost_ns.items()
             },
+            stuck=service.stuck,
+            cgroup_used_bytes=cgroup and cgroup[0],
+            cgroup_limit_bytes=cgroup and cgroup[1],
+            load=_load_of(service),
         )
+
+
+def _load_of(service: Service) -> dict[str, float]:
+    """The gauges of its processes. Counts are added up, and shares averaged."""
+    values: dict[str, list[float]] = {}
+    for status in service.processes:
+        for name, value in status.gauges.items():
+            values.setdefault(name.partition(".")[2], []).append(value)
+    return {
+        name: sum(own) / (1 if name in ("running", "waiting") else len(own))
+        for name, own in values.items()
+    }
 
 
 def _has_room(uid: int | None, counts: Counter[int | None]) -> bool:

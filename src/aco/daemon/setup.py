@@ -51,4 +51,5 @@ def engine_options(config: Config, sla: Sla | None) -> EngineOptions:
         outlier_factor=config.outlier_factor if "outlier" in config.triggers else 0,
         outlier_min_ns=config.outlier_excess,
         step_patterns=sla.step_patterns() if sla else (),
+        hang_ns=config.hang_after,
     )

@@ -13,6 +13,7 @@ from aco.daemon.engine.engine import Engine
 from aco.daemon.engine.types import EngineStatus
 from aco.daemon.incidents import Incidents
 from aco.daemon.lifecycle import SessionLifecycle
+from aco.daemon.otlp_queue import OtlpQueue
 from aco.daemon.services import Services
 from aco.govern.daemon_status import SCHEMA_VERSION, DaemonStatus, GpuReading, OwnCost
 from aco.store.metadata import Trigger, now_ns
@@ -20,16 +21,32 @@ from aco.version import __version__
 
 # Every failure counter is exported from the start, since Prometheus misses the first rise of a
 # counter that appears late.
-_TASKS = ("freeze", "explain", "report", "seal", "upload", "webhook", "tidy", "reload", "other")
+_TASKS = (
+    "freeze",
+    "explain",
+    "report",
+    "seal",
+    "upload",
+    "webhook",
+    "otlp",
+    "tidy",
+    "reload",
+    "other",
+)
 
 
 class StatusWriter:
     def __init__(
-        self, engine: Engine, services: Services, incidents: Incidents, lifecycle: SessionLifecycle
+        self,
+        engine: Engine,
+        services: Services,
+        incidents: Incidents,
+        lifecycle: SessionLifecycle,
+        otlp: OtlpQueue,
     ) -> None:
         self._socket, self._latest = engine.socket, engine.status()
         self._services, self._incidents, self._lifecycle = services, incidents, lifecycle
-        self._started_ns = now_ns()
+        self._otlp, self._started_ns = otlp, now_ns()
         self._cpu_ns: deque[tuple[int, int]] = deque(maxlen=11)
 
     def tick(self, latest: EngineStatus) -> None:
@@ -78,5 +95,5 @@ class StatusWriter:
             incidents={name: incidents.frozen[name] for name in get_args(Trigger)},
             suppressed={name: incidents.suppressed[name] for name in get_args(Trigger)},
             failures={task: self._lifecycle.failures[task] for task in _TASKS}
-            | {"webhook": incidents.webhook.failures},
+            | {"webhook": incidents.webhook.failures, "otlp": self._otlp.failures},
         )

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from aco.daemon.config import Config
-from aco.daemon.engine.types import CRASHES, Died, GpuStatus, Outlier, ProcessInfo
+from aco.daemon.engine.types import CRASHES, Died, GpuStatus, Outlier, ProcessInfo, Shape
 from aco.daemon.services import Service, ServiceKey, service_of
 from aco.govern.sla.evaluate import BY_GPU_TIME, Figures, Finding, evaluate
 from aco.govern.sla.limits import Sla
@@ -18,6 +18,8 @@ from aco.present.words.sla import describe
 from aco.store.metadata import Incident, now_ns
 
 _NAMED_STEPS = 3
+# Sizes that the engine works out for itself, and that would tell a reader nothing.
+_INNER_SIZES = ("rows_meanwhile",)
 # An alarm is graver than another of its rank only if it is over this many times the size.
 _WORSE = 4
 # The ways in which a process can end, from the mildest to the gravest.
@@ -25,7 +27,7 @@ _ASKED_TO_END, _UNKNOWN_END, _CRASH, _OUT_OF_MEMORY = range(4)
 # The size of a breach whose figure or limit is 0.
 _LARGEST_BREACH = 1e6
 _WHY_UNKNOWN = dict.fromkeys(DERIVED, "it takes a session; use `aco check`") | dict.fromkeys(
-    ("throughput", "step_rate"), "the first window is not yet full"
+    ("throughput", "step_rate", "token_rate"), "the first window is not yet full"
 )
 
 
@@ -49,17 +51,43 @@ class Alarm:
     severity: AlarmSeverity
 
 
-def _who(process: ProcessInfo) -> str:
+def who(process: ProcessInfo) -> str:
     return f"{service_of(process).service} (pid {process.pid or 'unknown'})"
 
 
-def of_outlier(outlier: Outlier) -> Alarm:
+def _in_words(shape: Shape) -> str:
+    """A step's phase and sizes, as in `decode, batch_size 4`."""
+    return ", ".join(
+        f"{name} {value:,}" if isinstance(value, int) else value
+        for name, value in shape
+        if name not in _INNER_SIZES
+    )
+
+
+def _engine_step_ns(service: Service | None, name: str) -> int:
+    """For a step beside a server's engine: the usual step of that engine. Otherwise 0.
+
+    Scheduling and the like only delay an engine step, so their delays are measured against that.
+    """
+    engine = service.engine_steps() if service else []
+    if not engine or any(own.name == name for own in engine):
+        return 0
+    return max(engine, key=lambda own: own.recent_count).usual_ns()
+
+
+def of_outlier(outlier: Outlier, service: Service | None, config: Config) -> Alarm | None:
+    """None if the step's delay was too small to matter to its service."""
     process, took_ns = outlier.process, outlier.device_ns or outlier.end_ns - outlier.start_ns
+    least_ns = (config.outlier_factor - 1) * _engine_step_ns(service, outlier.name)
+    if took_ns - outlier.median_ns < least_ns:
+        return None
     took = units.duration(took_ns) + " of GPU time" * bool(outlier.device_ns)
     message = (
-        f"{outlier.name} of {_who(process)} took {took}, against a median "
+        f"{outlier.name} of {who(process)} took {took}, against a median "
         f"of {units.duration(outlier.median_ns)}"
     )
+    if like := _in_words(outlier.shape):
+        message += f" for steps like it ({like})"
     # The end time comes from the client, and could be any number.
     time_ns = min(max(outlier.end_ns, 0), now_ns())
     incident = Incident("outlier", message, time_ns, process.pid, outlier.step_id, outlier.name)
@@ -98,7 +126,7 @@ def of_death(death: Died) -> Alarm | None:
     ]
     if more := len(steps) - len(named):
         named.append(f"with {more:,} more open")
-    message = f"{_who(process)} {how}, {', '.join(named) or 'with no step open'}"
+    message = f"{who(process)} {how}, {', '.join(named) or 'with no step open'}"
     incident = Incident("death", message, death.time_ns, process.pid)
     if steps:
         incident = replace(incident, step_id=steps[0].step_id, step_name=steps[0].name)
@@ -109,16 +137,19 @@ def of_death(death: Died) -> Alarm | None:
 def shifts(service: Service, time_ns: int, config: Config) -> Iterator[Alarm]:
     """Tick each of the service's step names, and yield an alarm for each large enough slowdown."""
     for steps in service.names.judged():
-        for alert, since_ns, by_gpu_time in steps.tick(time_ns, config.sla_window):
-            if alert.change_pct < 100 * config.least_shift:
+        for alert, since_ns, by_gpu_time, shape, step_id in steps.tick(time_ns, config.sla_window):
+            usual_ns = max(alert.baseline, _engine_step_ns(service, steps.name))
+            if alert.level - alert.baseline < config.least_shift * usual_ns:
                 continue
+            time = " time between tokens" if "streams" in dict(shape) else " GPU time" * by_gpu_time
+            like = f" ({words})" if (words := _in_words(shape)) else ""
             message = (
-                f"the median{' GPU time' * by_gpu_time} of {steps.name} in {service.key.service} "
+                f"the median{time} of {steps.name}{like} in {service.key.service} "
                 f"rose by {alert.change_pct:.0f}%, "
                 f"from {units.duration(alert.baseline)} to {units.duration(alert.level)}"
             )
             incident = Incident(alert.detector, message, time_ns, by_gpu_time=by_gpu_time)
-            incident = replace(incident, step_name=steps.name, since_ns=since_ns)
+            incident = replace(incident, step_id=step_id, step_name=steps.name, since_ns=since_ns)
             yield _of_service(service, incident, alert.change_pct)
 
 

@@ -1,7 +1,9 @@
 """The status of `aco-collect` and of the services that it watches: `aco top --json`."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
+from aco.analyze.code.frames import Frame
 from aco.govern.sla.evaluate import Finding
 from aco.store.metadata import Collector
 
@@ -24,6 +26,53 @@ class GpuTimeStatus:
 
 
 @dataclass(frozen=True)
+class TimesStatus:
+    """One of the times of requests."""
+
+    # Since the name was first seen.
+    count: int
+    total_ns: int
+    at_most: list[int]
+    # Over the last `window_ns`.
+    median_ns: int | None
+    p99_ns: int | None
+
+
+@dataclass(frozen=True)
+class ServingStatus:
+    """Of steps that yield tokens, or have the attributes of a request."""
+
+    # Since the name was first seen. All but `output_tokens` are counted when a request ends.
+    requests: int
+    output_tokens: int
+    prompt_tokens: int
+    preemptions: int
+    # Over the last `window_ns`.
+    tokens_per_s: float
+    recent_preemptions: int
+    # Each is null until a request has had such a time.
+    ttft: TimesStatus | None
+    inter_token: TimesStatus | None
+    queue: TimesStatus | None
+
+
+@dataclass(frozen=True)
+class StuckStatus:
+    """Steps of one name that are stuck at one place. The other fields describe the oldest."""
+
+    name: str
+    count: int
+    pid: int | None
+    age_ns: int
+    # How long it has shown no progress.
+    quiet_ns: int
+    usual_ns: int | None
+    attributes: dict[str, Any]
+    # The innermost frame of the program's own code.
+    frame: Frame | None
+
+
+@dataclass(frozen=True)
 class StepStatus:
     name: str
     # Since the name was first seen.
@@ -43,6 +92,7 @@ class StepStatus:
     device_times: GpuTimeStatus | None = None
     # The failures in the last `window_ns`. `failed` counts them since the name was first seen.
     recent_failed: int = 0
+    serving: ServingStatus | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +125,13 @@ class ServiceStatus:
     # last few seconds.
     time_lost_ns: dict[str, int]
     time_lost_ratio: dict[str, float]
+    # Oldest first.
+    stuck: list[StuckStatus] = field(default_factory=list)
+    # Of its cgroup that is nearest to a memory limit. Reclaimable cache is not counted.
+    cgroup_used_bytes: int | None = None
+    cgroup_limit_bytes: int | None = None
+    # A server's latest `running`, `waiting`, `kv_cache_usage` and `prefix_hit_ratio`.
+    load: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -119,6 +176,11 @@ class IncidentNotice:
     problem: str | None = None
     # On a host with a GPU, when none of the processes could open a kernel window.
     why_no_kernels: str | None = None
+    # Of the slow or stuck step: its attributes, and the frames that answer for it, each with `ns`.
+    attributes: dict[str, Any] = field(default_factory=dict)
+    code: list[dict[str, Any]] = field(default_factory=list)
+    # The steps that were stuck, oldest first, as in the summary's `steps.open`.
+    stuck: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

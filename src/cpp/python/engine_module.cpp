@@ -7,6 +7,7 @@
 #include "daemon/engine/server.hpp"
 #include "daemon/samplers/gpu_watch.hpp"
 #include "daemon/samplers/process_watch.hpp"
+#include "python/engine_steps.hpp"
 #include "python/system_error.hpp"
 
 namespace py = pybind11;
@@ -63,10 +64,6 @@ struct Engine {
   std::optional<Server> server;
 };
 
-py::object or_none(int64_t value) {
-  return value == kNull ? py::object(py::none()) : py::int_(value);
-}
-
 py::tuple to_python(const Profile& profile) {
   return py::make_tuple(profile.key, profile.pid, profile.uid, profile.instrumented,
                         py::bytes(profile.greeting));
@@ -100,7 +97,8 @@ py::list events(Engine& self, int64_t timeout_ns) {
     }
     found.append(py::make_tuple(kKinds[static_cast<size_t>(event.kind)], to_python(event.profile),
                                 event.time_ns, steps, event.median_ns, event.threshold_ns,
-                                event.by_gpu_time ? event.took_ns : int64_t{0}));
+                                event.by_gpu_time ? event.took_ns : int64_t{0},
+                                shape_to_python(event.shape)));
   }
   return found;
 }
@@ -111,35 +109,41 @@ py::list take_rollups(Engine& self) {
        self.locked_without_gil([&] { return self.registry.take_rollups(); })) {
     const auto [buckets, counts] = to_python(each.buckets);
     const auto [device_buckets, device_counts] = to_python(each.device_buckets);
-    found.append(py::make_tuple(
-        to_python(profile), name, each.first_end_ns, each.last_end_ns, each.count, each.failed,
-        or_none(each.items), each.total_ns, each.min_ns, each.max_ns, each.slowest_step_id, buckets,
-        counts, each.device_total_ns, device_buckets, device_counts, device_untimed));
+    found.append(py::make_tuple(to_python(profile), name, each.first_end_ns, each.last_end_ns,
+                                each.count, each.failed, or_none(each.items), each.total_ns,
+                                each.min_ns, each.max_ns, each.slowest_step_id, buckets, counts,
+                                each.device_total_ns, device_buckets, device_counts, device_untimed,
+                                alike_to_python(each), serving_to_python(each)));
   }
   return found;
 }
 
 py::list process_statuses(Engine& self) {
-  using Ages = std::map<std::string, std::vector<int64_t>>;
-  using Figures =
-      std::tuple<uint64_t, uint64_t, uint64_t, uint64_t, bool, size_t, size_t, Totals, Ages>;
-  std::vector<std::pair<Profile, Figures>> statuses;
+  using Ages = std::map<std::string, std::vector<Wait>>;
+  using Figures = std::tuple<uint64_t, uint64_t, uint64_t, uint64_t, bool, size_t, size_t, Totals,
+                             Ages, decltype(Process::gauges)>;
+  using Stuck = decltype(describe_stuck_steps(std::declval<Process>()));
+  std::vector<std::tuple<Profile, Figures, Stuck>> statuses;
   self.locked_without_gil([&] {
     self.registry.for_each_live([&](const Process& each) {
       if (!each.spool) return;
       Ages ages;
       each.open_steps.for_each_long([&](const OpenSteps::Begun& step, int64_t age_ns) {
-        ages[std::string(each.main.names[step.record.name])].push_back(age_ns);
+        ages[std::string(each.main.names[step.record.name])].push_back(
+            wait_of(step.record, age_ns, each.judge.facts().find(step.record.step_id)));
       });
       statuses.emplace_back(each.profile,
                             Figures(each.steps, each.records, each.dropped, each.spans_skipped,
                                     each.kernels.has_value(), each.open_steps.by_id().size(),
-                                    each.flight_bytes(), each.totals, std::move(ages)));
+                                    each.flight_bytes(), each.totals, std::move(ages), each.gauges),
+                            describe_stuck_steps(each));
     });
   });
   py::list found;
-  for (const auto& [profile, figures] : statuses) {
-    found.append(py::make_tuple(to_python(profile), figures));
+  for (const auto& [profile, figures, groups] : statuses) {
+    py::list stuck;
+    for (const auto& [step, ids] : groups) stuck.append(stuck_to_python(step, ids));
+    found.append(py::make_tuple(to_python(profile), figures, stuck));
   }
   return found;
 }
@@ -178,9 +182,6 @@ py::list gpu_states(Engine& self) {
 }
 
 py::list gpu_error_totals(Engine& self) {
-  const auto or_none = [](int64_t value) {
-    return value == kNull ? py::object(py::none()) : py::object(py::int_(value));
-  };
   py::list found;
   for (const auto& total : self.registry.telemetry.findings.error_totals()) {
     found.append(py::make_tuple(total.device, total.kind, or_none(total.xid), total.count,
@@ -225,6 +226,37 @@ void unwatch(Engine& self, uint64_t key) {
   }
 }
 
+// The start and end, tid, state, whether it held the GIL, and the frames, innermost first.
+using OutsideSample = std::tuple<int64_t, int64_t, int64_t, std::string, std::optional<bool>,
+                                 std::vector<std::tuple<std::string, std::string, int64_t>>>;
+
+void add_stacks(Engine& self, uint64_t key, const std::vector<OutsideSample>& samples) {
+  const std::lock_guard lock(self.registry.mutex);
+  Process* process = self.registry.find(key);
+  if (!process || process->ended_ns != kNull) return;
+  for (const auto& [start_ns, end_ns, tid, state, holds_gil, places] : samples) {
+    StackSampleRecord sample = {start_ns, end_ns};
+    sample.tid = narrowed(tid);
+    sample.holds_gil = holds_gil ? *holds_gil : kNull32;
+    std::vector<Frame> frames;
+    for (const auto& [function, file, line] : places) {
+      frames.push_back({function, file, narrowed(line)});
+    }
+    process->add_outside_sample(sample, state, frames);
+  }
+}
+
+// Says whether a process is being sampled from outside, or else why not.
+void note_stacks(Engine& self, uint64_t key, const std::optional<std::string>& problem) {
+  const std::lock_guard lock(self.registry.mutex);
+  Process* process = self.registry.find(key);
+  if (!process) return;
+  Names& names = process->main.names;
+  process->main.pending.add(NoteRecord{boot_ns(), kNull, names.intern("stacks"),
+                                       names.intern(problem ? "off" : "on"),
+                                       problem ? names.intern(*problem) : kNoName});
+}
+
 // Returns the time of the earliest record.
 int64_t freeze(Engine& self, const Keys& keys, const std::string& folder) {
   Spool spool = {folder};
@@ -253,11 +285,11 @@ py::dict record_layouts() {
 void bind_limits(py::module_& module) {
   py::class_<Limits>(module, "Limits")
       .def(py::init<int64_t, size_t, size_t, double, double, int64_t, size_t, size_t, double,
-                    double, std::vector<std::string>>(),
+                    double, std::vector<std::string>, int64_t>(),
            py::kw_only(), py::arg("flight_ns"), py::arg("flight_bytes"), py::arg("memory_bytes"),
            py::arg("overhead_budget"), py::arg("outlier_factor"), py::arg("outlier_min_ns"),
            py::arg("outlier_warmup"), py::arg("user_connections"), py::arg("user_cpu"),
-           py::arg("user_bytes_per_s"), py::arg("step_patterns"));
+           py::arg("user_bytes_per_s"), py::arg("step_patterns"), py::arg("hang_ns"));
 }
 
 void bind_sessions(py::class_<Engine>& engine) {
@@ -320,6 +352,8 @@ PYBIND11_MODULE(_engine, module) {
           WithoutGil())
       .def("watch", watch)
       .def("unwatch", unwatch, WithoutGil())
+      .def("add_stacks", add_stacks, WithoutGil())
+      .def("note_stacks", note_stacks, WithoutGil())
       .def("profile_of", profile_of)
       .def("freeze", freeze, WithoutGil())
       .def("samplers", [](Engine& self) {

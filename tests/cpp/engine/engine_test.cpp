@@ -158,6 +158,10 @@ TEST(an_arena_of_garbage_is_read_within_bounds) {
       if (!remote.read(runs, reading)) return;
       process.main.store(rows, offer.omissions);
       process.observe(wire::Role::Steps, rows, offer.omissions);
+      registry.review_steps(process);
+      process.open_steps.confirm_until(boot_ns() + 3600 * kSecond);
+      process.store_open_steps();
+      process.judge.stuck_steps();
     });
     records += process.records;
     for (const Frozen& part : registry.freeze({process.profile.key})) {

@@ -14,7 +14,6 @@ from support.running_daemon import running_daemon
 
 import aco
 from aco.daemon.engine.types import SessionClosed
-from aco.store.metadata import now_ns
 
 # Numbers its steps through their items, from a thread, until it is told to stop.
 BUSY = """
@@ -147,7 +146,7 @@ def test_metrics_count_the_steps_of_clients_that_exit_during_a_stall():
 def test_metrics_count_the_steps_of_clients_that_die_during_a_stall(is_recovered_first):
     endings = {"killed": "os.kill(os.getpid(), 9)", "abrupt": "os._exit(0)"}
     endings["late"] = endings["killed"]
-    with running_daemon(triggers="death") as collector:
+    with running_daemon(triggers=[]) as collector:
         programs = {name: collector.client(name) for name in ("killed", "abrupt")}
         for name, program in programs.items():
             program.do("steps(5, 0), aco.flush()")

@@ -84,7 +84,7 @@ def test_what_is_not_the_protocol_is_refused_and_counted(engine):
     with Impostor() as noise, Impostor() as newer, Impostor() as early:
         noise.socket.sendall(b"GET / HTTP/1.1\r\n\r\n")
         assert noise.receive()[0] == early.offer([])[0] == REFUSAL
-        assert b"speaks version 2 of the protocol" in newer.hello(version=2)[1]
+        assert b"speaks version 3 of the protocol" in newer.hello(version=3)[1]
     assert engine.status().refused == {"malformed": 2, "version": 1}
 
 

@@ -1,17 +1,23 @@
-"""Why the steps that set off an incident were slow."""
+"""Why the steps that set off an incident were slow or stuck, or its memory grew."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from aco.analyze.code.frames import Frame
+from aco.analyze.code.open_steps import OpenStep, find_open_steps
+from aco.analyze.code.samples import read_samples
+from aco.analyze.memory import Growth, find_growth
 from aco.analyze.time_lost.accounts import Accounts, open_accounts
 from aco.analyze.time_lost.findings import Forensics
 from aco.analyze.time_lost.slowest import SlowStep, compare_steps
 from aco.arrays.columns import totals_by_name
 from aco.arrays.integers import integers
 from aco.arrays.intervals import disjoint_chain
+from aco.store.attributes import step_attributes
 from aco.store.bundle import Bundle
 from aco.store.metadata import Incident
 
@@ -20,6 +26,9 @@ _LEAST_EARLIER = 5
 # Only the slowest steps are explained: as many as hold this share of the extra time.
 _EXPLAINED_SHARE = 0.8
 _SPAN_SHARE = 0.5
+# A shift was found among steps whose sizes differ by no more than this factor.
+_CLASS_WIDTH = 1.25
+_MOST_STUCK = 20
 
 
 @dataclass(frozen=True)
@@ -39,15 +48,68 @@ class IncidentFindings(Incident):
     # The mean of those steps, compared with the usual step of their name.
     slow_step: SlowStep | None = None
     span: GrownSpan | None = None
+    # The first few of `stuck_count`. Those that the daemon named come first.
+    stuck: list[OpenStep] = field(default_factory=list)
+    stuck_count: int = 0
+    # For a death: the oldest step that it cut short.
+    cut_short: OpenStep | None = None
+    growth: list[Growth] = field(default_factory=list)
 
 
 def explain_incident(
     bundle: Bundle, accounts: Accounts | None, forensics: Forensics | None
 ) -> IncidentFindings | None:
-    """Explain the slow steps of an incident's session. None for any other session."""
+    """Explain an incident's session. None for any other session."""
     if (incident := bundle.metadata.incident) is None:
         return None
     findings = IncidentFindings(**vars(replace(incident, cause=None)))
+    if incident.trigger == "memory":
+        return replace(findings, growth=find_growth(bundle))
+    if incident.trigger not in ("hang", "death"):
+        findings = _with_slow_steps(findings, bundle, accounts, forensics)
+    if incident.trigger in ("hang", "death", "capture", "sla"):
+        findings = _with_open_steps(findings, bundle, accounts)
+    return findings
+
+
+def _with_open_steps(
+    findings: IncidentFindings, bundle: Bundle, accounts: Accounts | None
+) -> IncidentFindings:
+    """Add the stuck steps. The first gives the incident its attributes and code."""
+    samples = accounts.evidence.stack_samples if accounts else read_samples(bundle)
+    named = set(findings.stuck_step_ids)
+    steps = sorted(
+        find_open_steps(bundle, samples),
+        key=lambda step: (step.step_id != findings.step_id, step.step_id not in named),
+    )
+    stuck = [step for step in steps if step.stuck]
+    # The history may hold no ordinary step any more.
+    if stuck and stuck[0].usual_ns is None:
+        usual = {stuck[0].name: findings.usual_ns}
+        stuck = [replace(step, usual_ns=usual.get(step.name, step.usual_ns)) for step in stuck]
+    cut_short = steps[0] if steps and findings.trigger == "death" else None
+    count = len(named | {step.step_id for step in stuck})
+    findings = replace(findings, stuck=stuck[:_MOST_STUCK], stuck_count=count, cut_short=cut_short)
+    if (first := cut_short or next(iter(stuck), None)) is None:
+        return findings
+    code = [_as_code(first.place, first.age_ns)] if first.place else []
+    return replace(findings, attributes=first.attributes, code=code)
+
+
+def _as_code(frame: Frame, time_ns: int) -> dict[str, Any]:
+    return {"function": frame.function, "file": frame.file, "line": frame.line, "ns": time_ns}
+
+
+def _with_slow_steps(
+    findings: IncidentFindings,
+    bundle: Bundle,
+    accounts: Accounts | None,
+    forensics: Forensics | None,
+) -> IncidentFindings:
+    incident: Incident = findings
+    if incident.step_id is not None and incident.since_ns is None:
+        attributes = step_attributes(bundle, [incident.step_id])[incident.step_id]
+        findings = replace(findings, attributes=attributes)
     # What the host lost does not explain a step that was slow on the GPU.
     if incident.by_gpu_time or not (accounts and forensics):
         return findings
@@ -72,6 +134,8 @@ def explain_incident(
         cause=step.cause,
         slow_steps=len(slow_ids),
         slow_step=step,
+        attributes=step.attributes,
+        code=[_as_code(place, place.ns) for place in step.code],
         span=_grown_span(bundle, slow_ids, usual_ids, excess_ns),
     )
 
@@ -88,13 +152,20 @@ def with_incident_cause(
 
 def _slow_and_usual_steps(accounts: Accounts, incident: Incident) -> tuple[np.ndarray, np.ndarray]:
     """The rows of the slow steps, slowest first, and of the steps to compare them with."""
-    steps, names = accounts.evidence.steps, accounts.evidence.step_names
-    if incident.step_id is not None:
-        slow = np.flatnonzero(integers(steps.table, "step_id") == incident.step_id)[:1]
-        return slow, np.setdiff1d(np.flatnonzero(np.isin(names, names[slow])), slow)
+    steps, like = accounts.evidence.steps, accounts.evidence.like
+    named = np.flatnonzero(integers(steps.table, "step_id") == incident.step_id)[:1]
+    if len(named) and incident.since_ns is None:
+        return named, np.setdiff1d(like.peers(int(named[0])), named)
     if incident.step_name is None or incident.since_ns is None:
         return np.arange(0), np.arange(0)
     is_named = np.asarray(pc.equal(steps.table["name"], incident.step_name).fill_null(False))
+    # For a shift, the named step is one of the class in which it was found.
+    for row in named.tolist():
+        ratios = (like.sizes.values + 1) / (like.sizes.values[row] + 1)
+        is_near = (np.maximum(ratios, 1 / ratios) <= _CLASS_WIDTH).all(axis=1)
+        is_named = is_near & (like.kinds == like.kinds[row])
+        if is_named.sum() < 2 * _LEAST_EARLIER:
+            is_named[like.peers(row)] = True
     recent = np.flatnonzero(is_named & (steps.ends >= incident.since_ns))
     usual = np.flatnonzero(is_named & (steps.ends < incident.since_ns))
     if len(recent) == 0:

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -79,6 +80,7 @@ class Engine:
             user_cpu=options.user_cpu,
             user_bytes_per_s=options.user_bytes_per_s,
             step_patterns=[own.encode(errors="replace") for own in options.step_patterns],
+            hang_ns=options.hang_ns,
         )
         sample_ns, gpu_ns = (
             round(1e9 / hz) if hz else 0 for hz in (options.sample_hz, options.gpu_hz)
@@ -110,16 +112,15 @@ class Engine:
     def take_rollups(self) -> list[types.Rollup]:
         """Totals and histograms, by process and name, of the steps since the last call."""
         return [
-            types.Rollup(process_info(profile), *figures)
-            for profile, *figures in self._native.take_rollups()
+            types.Rollup(
+                process_info(profile), *[*figures, serving and types.ServingRollup(*serving)]
+            )
+            for profile, *figures, serving in self._native.take_rollups()
         ]
 
     def status(self) -> types.EngineStatus:
         return types.EngineStatus(
-            [
-                types.ProcessStatus(process_info(profile), *figures)
-                for profile, figures in self._native.process_statuses()
-            ],
+            [_process_status(*parts) for parts in self._native.process_statuses()],
             [types.GpuStatus(*figures) for figures in self._native.gpu_statuses()],
             self._sessions.collectors(),
             *self._native.counters(),
@@ -138,6 +139,20 @@ class Engine:
 
     def unwatch(self, key: int) -> None:
         self._native.unwatch(key)
+
+    def add_stacks(self, key: int, samples: Iterable[tuple[Any, ...]]) -> None:
+        """Stores samples that were read from outside, as `OutsideSampler` gives them."""
+        self._native.add_stacks(
+            key,
+            [
+                (*figures, [(_sound(name), _sound(file), line or 0) for name, file, line in frames])
+                for *figures, frames in samples
+            ],
+        )
+
+    def note_stacks(self, key: int, problem: str | None) -> None:
+        """Tells the process's sessions that it is sampled from outside, or why it is not."""
+        self._native.note_stacks(key, problem and _sound(problem))
 
     def open_window(self, keys: Iterable[int], seconds: float) -> int:
         """Suspends the processes' overhead budget. Returns how many of them trace kernels."""
@@ -274,6 +289,19 @@ class Engine:
         except OSError:
             file.truncate(0)
         file.flush()
+
+
+def _process_status(
+    profile: types.Profile, figures: tuple[Any, ...], stuck: list[Any]
+) -> types.ProcessStatus:
+    *counts, waits, gauges = figures
+    waits = {name: list(starmap(types.OpenWait, own)) for name, own in waits.items()}
+    stuck = list(starmap(types.StuckSteps, stuck))
+    return types.ProcessStatus(process_info(profile), *[*counts, waits, gauges, stuck])
+
+
+def _sound(text: str) -> bytes:
+    return text.encode(errors="replace")
 
 
 def _answer_file() -> IO[bytes]:

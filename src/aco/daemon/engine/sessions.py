@@ -25,7 +25,9 @@ from aco.store.metadata import (
 )
 from aco.store.session_layout import CLOSED
 
-_NO_SPANS = Collector("off", "aco-collect keeps spans only in incidents; `aco capture` makes one")
+_NO_SPANS = Collector(
+    "off", "aco-collect keeps only their sums, in span_rollups; `aco capture` saves them"
+)
 _UNINSTRUMENTED = Collector("off", "the process does not use aco.trace()")
 
 

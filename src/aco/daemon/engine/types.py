@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from aco.config.setting_values import LABELS, LONGEST_LABEL, MIB
 from aco.govern.daemon_status import GpuErrorTotal
@@ -42,6 +42,7 @@ class EngineOptions:
     user_cpu: float = 0.5
     user_bytes_per_s: int = 8 * MIB
     step_patterns: tuple[str, ...] = ()
+    hang_ns: int = 8 * 10**9
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,10 @@ class ProcessInfo:
 
 
 Profile = tuple[int, int, int, bool, bytes]
+# How much work a step had: its phase and its sizes, as pairs of a name and a value.
+Shape = tuple[tuple[str, str | int], ...]
+# For a class of like steps: counts by bucket of the host's and the GPU's times, and one step's id.
+AlikeTimes = tuple[dict[int, int], dict[int, int], int | None]
 
 
 @lru_cache(1024)
@@ -117,7 +122,7 @@ class Died:
 
 @dataclass(frozen=True)
 class Outlier:
-    """A step took far longer than the recent ones of its name."""
+    """A step took far longer than the recent ones like it."""
 
     process: ProcessInfo
     name: str
@@ -128,6 +133,7 @@ class Outlier:
     threshold_ns: int
     # Not 0 if it is the step's GPU time that was long. The two above are then GPU times too.
     device_ns: int = 0
+    shape: Shape = ()
 
 
 @dataclass(frozen=True)
@@ -151,6 +157,21 @@ class ClientRequest:
 
 
 Event = Joined | Left | Died | Outlier | SessionOpened | SessionClosed | ClientRequest
+
+
+class ServingRollup(NamedTuple):
+    """The part of a roll-up that only requests have."""
+
+    # Each has its counts by bucket, and its total in nanoseconds.
+    ttft: tuple[dict[int, int], int]
+    inter_token: tuple[dict[int, int], int]
+    queue: tuple[dict[int, int], int]
+    output_tokens: int
+    prompt_tokens: int
+    preemptions: int
+    requests: int
+    # Five 64-bit integers for each request that ended, or for the first if there were many.
+    outcomes: bytes
 
 
 @dataclass(frozen=True)
@@ -178,6 +199,33 @@ class Rollup:
     device_counts: list[int] = field(default_factory=list)
     # Steps that have no GPU time, by reason.
     device_untimed: dict[str, int] = field(default_factory=dict)
+    # None unless the steps differ in their shapes. These two can be of the last roll-up's steps.
+    alike: dict[Shape, AlikeTimes] | None = None
+    serving: ServingRollup | None = None
+
+
+class OpenWait(NamedTuple):
+    """How long an open step has waited. The last two are None before its first token."""
+
+    age_ns: int
+    ttft_ns: int | None = None
+    silent_ns: int | None = None
+
+
+class StuckSteps(NamedTuple):
+    """Stuck steps with one name and stack, oldest first. The other fields describe the oldest."""
+
+    name: str
+    step_ids: list[int]
+    age_ns: int
+    # How long it has shown no progress.
+    quiet_ns: int
+    usual_ns: int | None
+    # A step of its name that began later has been served, so it is not waiting in a queue.
+    was_overtaken: bool
+    attributes: dict[str, Any]
+    # The function, file and line of each frame, innermost first.
+    stack: list[tuple[str, str, int | None]]
 
 
 @dataclass(frozen=True)
@@ -192,11 +240,14 @@ class ProcessStatus:
     traces_kernels: bool
     open_steps: int
     flight_bytes: int
-    # Sums over all its threads, inside steps or not. `rss_bytes` is the latest value. An unknown
-    # figure is absent.
+    # Sums over all its threads, inside steps or not. Those that end in `_bytes` are the latest
+    # values. An unknown figure is absent.
     totals: dict[str, int]
     # By name, of the steps that are known to have been open for a second or more.
-    open_ages_ns: dict[str, list[int]] = field(default_factory=dict)
+    open_waits: dict[str, list[OpenWait]] = field(default_factory=dict)
+    # The latest values of the counters that describe a server's load.
+    gauges: dict[str, float] = field(default_factory=dict)
+    stuck: list[StuckSteps] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

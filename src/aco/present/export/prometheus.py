@@ -15,7 +15,9 @@ from aco.govern.daemon_status import (
     GpuTimeStatus,
     OwnCost,
     ServiceStatus,
+    ServingStatus,
     StepStatus,
+    TimesStatus,
 )
 from aco.govern.sla.evaluate import STATUSES, Finding, worst
 
@@ -28,6 +30,19 @@ _HELP = {
     "step_failures_total": "Steps that raised an exception.",
     "step_items_total": "Items that steps handled.",
     "open_steps": "Steps that have begun and not ended.",
+    "stuck_steps": "Open steps that have shown no progress for far longer than is usual.",
+    "time_to_first_token_seconds": "From the start of a request to its first token.",
+    "inter_token_seconds": "Between the tokens of a request. Every token after the first counts.",
+    "queue_seconds": "How long requests were queued.",
+    "output_tokens_total": "Tokens that steps yielded.",
+    "prompt_tokens_total": "Tokens in the prompts of the requests that have ended.",
+    "preemptions_total": "Preemptions of the requests that have ended.",
+    "requests_running": "Requests in the server's batch.",
+    "requests_waiting": "Requests in the server's queue.",
+    "kv_cache_used_ratio": "Share of the KV cache that is in use.",
+    "prefix_hit_ratio": "Share of recent prompts' tokens that were in the prefix cache.",
+    "cgroup_memory_used_bytes": "Memory of the cgroup nearest its limit, less reclaimable cache.",
+    "cgroup_memory_limit_bytes": "The memory limit of that cgroup.",
     "processes": "Processes that are watched.",
     "service_resident_memory_bytes": "Resident memory, summed over the processes.",
     "time_lost_seconds_total": "Time that threads could not run their own code, in steps or not.",
@@ -60,6 +75,12 @@ _HELP = {
     "records_total": "Records that were drained.",
     "dropped_records_total": "Records that were lost.",
     "refused_connections_total": "Clients that were turned away.",
+}
+_LOADS = {
+    "running": "requests_running",
+    "waiting": "requests_waiting",
+    "kv_cache_usage": "kv_cache_used_ratio",
+    "prefix_hit_ratio": "prefix_hit_ratio",
 }
 # A GPU's reading: its metric, its factor to that metric's unit, and further labels.
 _READINGS: dict[str, tuple[str, float, dict[str, str]]] = {
@@ -103,7 +124,7 @@ class _Page:
         self._families[name].add_sample(f"aco_{name}{suffix}", dict(labels), value)
 
     def add_histogram(
-        self, name: str, times: StepStatus | GpuTimeStatus, labels: dict[str, str]
+        self, name: str, times: StepStatus | GpuTimeStatus | TimesStatus, labels: dict[str, str]
     ) -> None:
         for bound, count in zip(_BOUNDS, [*times.at_most, times.count], strict=True):
             self.add(name, count, labels | {"le": bound}, "_bucket")
@@ -145,6 +166,12 @@ def _add_service(page: _Page, service: ServiceStatus) -> None:
     }
     page.add("processes", len(service.processes), labels)
     page.add("open_steps", sum(process.open_steps for process in service.processes), labels)
+    page.add("stuck_steps", sum(stuck.count for stuck in service.stuck), labels)
+    if service.cgroup_limit_bytes:
+        page.add("cgroup_memory_used_bytes", service.cgroup_used_bytes or 0, labels)
+        page.add("cgroup_memory_limit_bytes", service.cgroup_limit_bytes, labels)
+    for name in _LOADS.keys() & service.load.keys():
+        page.add(_LOADS[name], service.load[name], labels)
     if sizes := [process.rss_bytes for process in service.processes if process.rss_bytes]:
         page.add("service_resident_memory_bytes", sum(sizes), labels)
     for cause, lost_ns in service.time_lost_ns.items():
@@ -156,6 +183,8 @@ def _add_service(page: _Page, service: ServiceStatus) -> None:
             page.add_histogram("step_device_seconds", step.device_times, own)
         page.add("step_failures_total", step.failed, own)
         page.add("step_items_total", step.items, own)
+        if step.serving:
+            _add_serving(page, step.serving, own)
     # A metric can have two limits, and Prometheus takes a series only once.
     limits: dict[tuple[str, str], list[Finding]] = {}
     for finding in service.sla:
@@ -164,6 +193,19 @@ def _add_service(page: _Page, service: ServiceStatus) -> None:
         for state in STATUSES:
             own = labels | {"step": name, "metric": metric, "state": state}
             page.add("sla_state", int(state == worst(findings)), own)
+
+
+def _add_serving(page: _Page, serving: ServingStatus, labels: dict[str, str]) -> None:
+    for name, times in {
+        "time_to_first_token_seconds": serving.ttft,
+        "inter_token_seconds": serving.inter_token,
+        "queue_seconds": serving.queue,
+    }.items():
+        if times:
+            page.add_histogram(name, times, labels)
+    page.add("output_tokens_total", serving.output_tokens, labels)
+    page.add("prompt_tokens_total", serving.prompt_tokens, labels)
+    page.add("preemptions_total", serving.preemptions, labels)
 
 
 def _add_gpu_errors(page: _Page, totals: list[GpuErrorTotal]) -> None:

@@ -7,24 +7,30 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from aco.analyze.code.frames import Frame
 from aco.govern.daemon_status import (
     DaemonStatus,
     GpuReading,
     IncidentNotice,
     ServiceStatus,
     StepStatus,
+    TimesStatus,
 )
 from aco.govern.sla.evaluate import worst
 from aco.present.terminal.widgets import print_notes, print_path, safe
 from aco.present.words import units
 from aco.present.words.gpu_findings import error_name
 from aco.present.words.sla import describe
+from aco.present.words.stuck import attributes_in_brief, location, stuck_steps
 
 _Cells = Sequence[str | Text]
 _STYLES = {"pass": "green", "warn": "yellow", "breach": "bold red", "inconclusive": "dim"}
-_NAME_WIDTH = 28
+_NAME_WIDTH, _STUCK_LENGTH = 28, 400
 # A loss under this share of a core is not shown.
 _SHOWN_LOSS = 0.01
+# A cgroup's use of its memory limit is shown from this share on.
+_SHOWN_MEMORY = 0.5
+_STUCK_STEPS, _FRAMES = 4, 5
 _HEADER_LINES = 3
 
 
@@ -33,7 +39,15 @@ def view(status: DaemonStatus, height: int | None = None, problem: str | None = 
     has_gpu_time = any(step.device_times for own in status.services for step in own.steps)
     figures = ("rate", "median", "P99", *["GPU time"] * has_gpu_time, "failed", "SLA")
     tables = [
+        ((), (), ("stuck",), _stuck_rows(status)),
         (("service", "step"), figures, (), _step_rows(status, has_gpu_time)),
+        (
+            ("median / P99",),
+            ("tokens", "first token", "between tokens", "queue"),
+            (),
+            _serving_rows(status),
+        ),
+        (("server",), ("running", "waiting", "KV cache", "preempted"), (), _server_rows(status)),
         (
             ("service",),
             ("processes", "CPU", "memory", "open"),
@@ -62,7 +76,13 @@ def view(status: DaemonStatus, height: int | None = None, problem: str | None = 
 
 
 def print_notice(console: Console, notice: IncidentNotice) -> None:
-    console.print(safe(notice.explanation or "No slow step was found."))
+    console.print(safe(notice.explanation or "No slow or stuck step was found."))
+    for step in notice.stuck[:_STUCK_STEPS]:
+        details = units.duration(step["age_ns"]), attributes_in_brief(step["attributes"])
+        console.print(safe(f"  {step['name']}, pid {step['pid']}, open {'  '.join(details)}"))
+        for frame in step["stack"][:_FRAMES]:
+            where = location(Frame(**frame))
+            console.print(safe(f"    {frame['function']}  ") + safe(where, "dim"))
     print_notes(console, [notice.problem] if notice.problem else [])
     for label, path in (("session", notice.path), ("report", notice.report)):
         if path:
@@ -112,6 +132,10 @@ def _known(value: float | None, shown: Callable[[float], str]) -> str:
     return "-" if value is None else shown(value)
 
 
+def _rate(per_s: float) -> str:
+    return f"{per_s:,.{0 if per_s >= 99.95 else 1}f}/s"
+
+
 def _title(service: ServiceStatus) -> str:
     return " ".join(filter(None, (service.service, service.model, service.version)))
 
@@ -128,13 +152,62 @@ def _step_row(service: ServiceStatus, step: StepStatus, has_gpu_time: bool) -> _
     return (
         _title(service),
         step.name,
-        f"{step.rate_hz:,.{0 if step.rate_hz >= 99.95 else 1}f}/s",
+        _rate(step.rate_hz),
         _known(step.median_ns, units.duration),
         _known(step.p99_ns, units.duration),
         *[_known(step.device_median_ns, units.duration)] * has_gpu_time,
         units.count(step.recent_failed),
         Text(worst(findings), _STYLES[worst(findings)]) if findings else "-",
     )
+
+
+def _stuck_rows(status: DaemonStatus) -> list[_Cells]:
+    pairs = [(service, stuck) for service in status.services for stuck in service.stuck]
+    return [
+        [
+            Text(
+                units.printable(f"{service.service}: {stuck_steps(stuck)}"[:_STUCK_LENGTH]),
+                "bold red",
+            )
+        ]
+        for service, stuck in sorted(pairs, key=lambda pair: -pair[1].age_ns)
+    ]
+
+
+def _serving_rows(status: DaemonStatus) -> list[_Cells]:
+    def spread(times: TimesStatus | None) -> str:
+        if times is None or times.median_ns is None:
+            return "-"
+        return f"{units.duration(times.median_ns)} / {units.duration(times.p99_ns)}"
+
+    return [
+        (
+            step.name
+            if step.name.startswith(service.service)
+            else f"{service.service} {step.name}",
+            _rate(serving.tokens_per_s),
+            *map(spread, (serving.ttft, serving.inter_token, serving.queue)),
+        )
+        for service in status.services
+        for step in service.steps
+        if (serving := step.serving)
+    ]
+
+
+def _server_rows(status: DaemonStatus) -> list[_Cells]:
+    return [
+        (
+            _title(service),
+            _known(service.load.get("running"), "{:,.0f}".format),
+            _known(service.load.get("waiting"), "{:,.0f}".format),
+            _percent(service.load.get("kv_cache_usage")),
+            units.count(
+                sum(own.serving.recent_preemptions for own in service.steps if own.serving)
+            ),
+        )
+        for service in status.services
+        if service.load
+    ]
 
 
 def _loads(status: DaemonStatus) -> list[_Cells]:
@@ -152,12 +225,18 @@ def _loads(status: DaemonStatus) -> list[_Cells]:
                 _title(service),
                 f"pid {processes[0].pid or '?'}" if len(processes) == 1 else str(len(processes)),
                 _percent(total([process.cpu_ratio for process in processes])),
-                _known(total([process.rss_bytes for process in processes]), units.size),
+                _known(total([process.rss_bytes for process in processes]), units.size)
+                + _share_of_limit(service),
                 units.count(sum(process.open_steps for process in processes)),
                 ", ".join(f"{cause} {lost:.0%}" for cause, lost in losses if lost >= _SHOWN_LOSS),
             )
         )
     return rows
+
+
+def _share_of_limit(service: ServiceStatus) -> str:
+    share = (service.cgroup_used_bytes or 0) / (service.cgroup_limit_bytes or 1)
+    return f" (cgroup {share:.0%})" if share >= _SHOWN_MEMORY else ""
 
 
 def _breaches(status: DaemonStatus) -> list[_Cells]:

@@ -1,23 +1,48 @@
 """An incident, in words."""
 
+from aco.analyze.code.open_steps import OpenStep
 from aco.analyze.time_lost.incident import IncidentFindings
-from aco.present.words import time_lost, units
+from aco.present.words import code, time_lost, units
+
+_PLACES = 3
 
 
-def explanation(found: IncidentFindings) -> str | None:
-    """Why an incident's steps were slow, with no final full stop, since callers add to it.
+def explanation(found: IncidentFindings, with_stuck_steps: bool = True) -> str | None:
+    """Why an incident's steps were stuck or slow, with no final full stop, since callers add to it.
 
-    None if no step was slow, or nothing was recorded that could say why.
+    None if no step was, or nothing was recorded that could say why.
     """
+    sentences = [code.growth(own) for own in found.growth[:_PLACES]]
+    if (step := found.cut_short) and step.place:
+        title = code.step_title(step.name, step.attributes)
+        sentences.append(f"{title} was last seen {step.state} in {code.frame(step.place)}.")
+    elif with_stuck_steps:
+        sentences += _stuck_steps(found)
+    sentences += _slow_steps(found)
+    return " ".join(sentences).removesuffix(".") or None
+
+
+def _stuck_steps(found: IncidentFindings) -> list[str]:
+    """A sentence for each of the first few places."""
+    first_at: dict[object, OpenStep] = {}
+    for step in found.stuck:
+        first_at.setdefault((step.name, step.place), step)
+    sentences = [code.open_step(step) for step in list(first_at.values())[:_PLACES]]
+    if sentences and (more := found.stuck_count - len(sentences)):
+        sentences.append(f"{more:,} more {'step is' if more == 1 else 'steps are'} stuck.")
+    return sentences
+
+
+def _slow_steps(found: IncidentFindings) -> list[str]:
     if (step := found.slow_step) is None:
-        return None
-    name = step.name or "step"
+        return []
     duration, median = units.duration(step.duration_ns), units.duration(step.median_ns)
     if found.slow_steps == 1:
-        text = f"{name} took {duration} (usual: {median}). "
+        subject = f"{code.step_title(step.name, step.attributes)} took"
     else:
-        text = f"{found.slow_steps:,} steps of {name} took a mean of {duration} (usual: {median}). "
-    text += time_lost.why_slow(step)
+        subject = f"{found.slow_steps:,} steps of {step.name or 'step'} took a mean of"
+    sentences = [f"{subject} {duration} (usual: {median}).", time_lost.why_slow(step)]
     if found.span:
-        text += f" The span {found.span.name} grew by {units.duration(found.span.extra_ns)}."
-    return text.removesuffix(".")
+        grown = units.duration(found.span.extra_ns)
+        sentences.append(f"The span {found.span.name} grew by {grown}.")
+    return sentences

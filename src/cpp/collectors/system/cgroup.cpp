@@ -20,9 +20,9 @@ Words split(std::string_view text, char separator) {
   return words;
 }
 
-bool lists_cpu(std::string_view controllers) {
+bool lists(std::string_view controllers, std::string_view controller) {
   const Words names = split(controllers, ',');
-  return std::find(names.begin(), names.end(), "cpu") != names.end();
+  return std::find(names.begin(), names.end(), controller) != names.end();
 }
 
 struct Group {
@@ -31,13 +31,13 @@ struct Group {
 };
 
 // Lines are "<id>:<controllers>:<path>". On a hybrid host the v1 controller is the one in force.
-Group find_group(std::string_view memberships) {
+Group find_group(std::string_view memberships, std::string_view controller) {
   Group group;
   for (const std::string_view line : split(memberships, '\n')) {
     const Words parts = split(line, ':');
     if (parts.size() < 3) continue;
     const std::string path(line.substr(parts[0].size() + parts[1].size() + 2));
-    if (lists_cpu(parts[1])) return {path, true};
+    if (lists(parts[1], controller)) return {path, true};
     if (parts[1].empty()) group.path = path;
   }
   return group;
@@ -89,29 +89,42 @@ std::string folder_in(const std::string& mount, const RelativePath& root, const 
 
 }  // namespace
 
-std::string find_cpu_stat(const std::string& proc, const std::string& process_folder, int pid) {
-  const Group group = find_group(read_file(process_folder + "/cgroup").value_or(""));
-  if (group.path.empty()) return "";
+Cgroups find_cgroups(const std::string& proc, std::string_view memberships, int pid,
+                     std::string_view controller) {
+  const Group group = find_group(memberships, controller);
+  if (group.path.empty()) return {};
   const std::string mounts = read_file(proc + "/self/mountinfo").value_or("");
   for (const std::string_view line : split(mounts, '\n')) {
     // "<id> <parent> <device> <root> <mount point> ... - <type> <source> <options>"
     const Words fields = split(line, ' ');
     if (fields.size() < 10) continue;
     const std::string_view type = fields[fields.size() - 3];
-    if (group.is_v1 ? type != "cgroup" || !lists_cpu(fields.back()) : type != "cgroup2") continue;
+    if (group.is_v1 ? type != "cgroup" || !lists(fields.back(), controller) : type != "cgroup2") {
+      continue;
+    }
     const std::string mount(fields[4]);
-    const std::string own =
+    std::string folder =
         folder_in(mount, RelativePath(fields[3]), RelativePath(group.path), std::to_string(pid));
-    if (own.empty()) continue;
-    for (std::string folder = own; folder.size() >= mount.size();) {
-      if (has_quota(folder, group.is_v1)) return folder + "/cpu.stat";
+    if (folder.empty()) continue;
+    Cgroups found = {{}, group.is_v1};
+    while (folder.size() >= mount.size()) {
+      found.folders.push_back(folder);
       const size_t slash = folder.rfind('/');
       if (slash == folder.npos) break;
       folder.resize(slash);
     }
-    return own + "/cpu.stat";
+    return found;
   }
-  return "";
+  return {};
+}
+
+std::string find_cpu_stat(const std::string& proc, const std::string& process_folder, int pid) {
+  const Cgroups groups =
+      find_cgroups(proc, read_file(process_folder + "/cgroup").value_or(""), pid, "cpu");
+  for (const std::string& folder : groups.folders) {
+    if (has_quota(folder, groups.is_v1)) return folder + "/cpu.stat";
+  }
+  return groups.folders.empty() ? "" : groups.folders.front() + "/cpu.stat";
 }
 
 }  // namespace aco

@@ -37,7 +37,8 @@ ProcessReader::ProcessReader(const std::string& proc, int pid, const std::string
       stat_(folder + "/stat"),
       io_(folder + "/io"),
       cpu_stat_(find_cpu_stat(proc, folder, pid)),
-      threads_(proc, folder, is_self_) {}
+      threads_(proc, folder, is_self_),
+      memory_(proc, folder, pid) {}
 
 bool ProcessReader::read(SystemRecord& totals, const ThreadRequest& request) {
   const StatFields stat(stat_.read());

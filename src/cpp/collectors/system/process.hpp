@@ -1,5 +1,6 @@
 #pragma once
 
+#include "collectors/system/cgroup_memory.hpp"
 #include "collectors/system/threads.hpp"
 
 namespace aco {
@@ -11,6 +12,7 @@ class ProcessReader {
 
   // Sets the process's fields to their running totals. False once the process is gone.
   bool read(SystemRecord& totals, const ThreadRequest& request);
+  std::optional<CgroupMemoryRecord> read_memory(int64_t now_ns) { return memory_.read(now_ns); }
 
  private:
   ProcessReader(const std::string& proc, int pid, const std::string& folder);
@@ -20,6 +22,7 @@ class ProcessReader {
   bool is_self_;
   ProcFile stat_, io_, cpu_stat_;
   ThreadTotals threads_;
+  CgroupMemoryReader memory_;
 };
 
 }  // namespace aco

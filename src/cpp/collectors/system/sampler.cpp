@@ -42,6 +42,7 @@ void SystemSampler::describe_threads(bool wanted) {
 
 const std::vector<SystemRecord>& SystemSampler::sample(bool is_last) {
   records_.clear();
+  memory_rows_.clear();
   if (!host_.intact()) {
     reopen();
     return records_;
@@ -56,6 +57,7 @@ const std::vector<SystemRecord>& SystemSampler::sample(bool is_last) {
       continue;
     }
     records_.push_back(between(watched.totals, totals));
+    if (const auto row = watched.reader.read_memory(host.end_ns)) memory_rows_.push_back(*row);
     watched.totals = totals;
     ++entry;
   }

@@ -18,6 +18,8 @@ class SystemSampler {
   void forget(int pid) { processes_.erase(pid); }
   // A record for each process, covering the time since its last one. Valid until the next call.
   const std::vector<SystemRecord>& sample(bool is_last = false);
+  // What that sample found of the processes' cgroups. Most samples leave none.
+  const std::vector<CgroupMemoryRecord>& memory_rows() const noexcept { return memory_rows_; }
 
   // Whether samples also leave rows for single threads, which are the caller's to remove.
   void describe_threads(bool wanted);
@@ -36,6 +38,7 @@ class SystemSampler {
   HostReader host_;
   std::map<int, Watched> processes_;
   std::vector<SystemRecord> records_;
+  std::vector<CgroupMemoryRecord> memory_rows_;
   ThreadRows thread_rows_;
   ThreadRequest request_;
 };

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/warning.hpp"
+#include "collectors/stacks/signals.hpp"
 #include "core/link/offer.hpp"
 
 namespace aco {
@@ -150,6 +151,7 @@ std::optional<wire::Message> Link::next_answer() {
         terms_.window_until_ns =
             boot_ns() + std::clamp<int64_t>(window->duration_ns, 0, 3600 * kSecond);
         terms_.span_stride = 1;
+        stacks::ask_for_all_stacks();
       }
     }
   }

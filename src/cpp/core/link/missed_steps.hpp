@@ -9,10 +9,13 @@
 
 namespace aco {
 
-// The steps of one name in one bucket of the histogram.
+// The steps or tokens of one name in one bucket of the histogram.
 struct MissedBucket {
+  // For tokens, `items` is their number.
+  enum Kind : uint32_t { kSteps, kGpuTimes, kFirstTokens, kLaterTokens, kKinds };
+
   int64_t total_ns, items;
-  uint32_t count, failed, name, by_gpu_time;
+  uint32_t count, failed, name, kind;
 };
 
 // One copy of the tally, in an arena's file. The buckets follow it. There are two copies, and the
@@ -38,12 +41,12 @@ class MissedSteps {
   void clear() noexcept;
 
  private:
-  MissedBucket& bucket_for(NameId name, int64_t duration_ns, bool by_gpu_time);
+  MissedBucket& bucket_for(NameId name, int64_t duration_ns, uint32_t kind);
   void save() noexcept;
 
   const Arena& arena_;
   MissedTally tally_;
-  std::map<std::tuple<NameId, int64_t, bool>, MissedBucket> buckets_;
+  std::map<std::tuple<NameId, int64_t, uint32_t>, MissedBucket> buckets_;
 };
 
 }  // namespace aco

@@ -9,7 +9,8 @@
 namespace aco::wire {
 
 constexpr uint32_t kMagic = 0x574F4341;  // "ACOW"
-constexpr uint16_t kVersion = 1;
+// Version 2 differs only in having more tables, so the daemon serves both.
+constexpr uint16_t kVersion = 2, kOldestVersion = 1;
 constexpr size_t kMostBodyBytes = 16 << 10;
 
 // Append, never renumber. The first three come from clients.

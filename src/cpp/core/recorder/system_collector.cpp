@@ -27,6 +27,7 @@ void SystemCollector::take_sample(RingWriter& rings, bool daemon_samples, bool i
   const bool hands_over = coverage == Coverage::Offered && !is_last;
   sampler_->describe_threads(!std::exchange(covered_late_, false) && coverage != Coverage::Covered);
   for (const SystemRecord& record : sampler_->sample(is_last || hands_over)) rings.write(record);
+  for (const CgroupMemoryRecord& record : sampler_->memory_rows()) rings.write(record);
   // Another process's probes may have begun meanwhile, and rows must not overlap.
   if (source_ && coverage == Coverage::None && source_->poll(rings) == Coverage::Covered) {
     sampler_->thread_rows().clear();

@@ -129,7 +129,9 @@ struct ArenaOffsets {
         file_bytes(end + 2 * kMissedCopyBytes) {}
 
   // Files of earlier releases stop at the end of the pages.
-  constexpr bool fit(size_t size_bytes) const { return size_bytes == file_bytes || size_bytes == end; }
+  constexpr bool fit(size_t size_bytes) const {
+    return size_bytes == file_bytes || size_bytes == end;
+  }
 
   size_t bitmap, states, names, pages, end, file_bytes;
 

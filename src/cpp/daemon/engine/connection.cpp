@@ -74,7 +74,7 @@ void Connection::serve() {
   if (channel_.malformed()) return refuse("malformed", "it sent something other than a message");
   if (channel_.ended()) return stop_listening();
   if (!message) return;
-  if (message->version != wire::kVersion) {
+  if (message->version < wire::kOldestVersion || message->version > wire::kVersion) {
     refuse("version", "it speaks version " + std::to_string(message->version) +
                           " of the protocol, and the daemon version " +
                           std::to_string(wire::kVersion) + ". Install the same release of aco");
@@ -125,6 +125,7 @@ void Connection::greet(wire::Message& message) {
   if (role_ == wire::Role::Steps) {
     // They may have ended while the process drained for itself.
     process_->open_steps.clear();
+    process_->judge.watched_since_ns = boot_ns();
   } else if (!process_->kernels) {
     Track& track = process_->track_of(role_);
     try {
@@ -212,7 +213,8 @@ void Connection::take_offer(wire::Message& message) {
   count_missed_steps(std::move(missed));
   std::string stored = bytes_of(wire::Stored{process_->profile.key, process_->identity().id_base});
   if (offer->batch == 0) {
-    process_->track_of(role_).flush();
+    // The client asked for this itself, as in aco.flush(), unless it is answering a prompt.
+    process_->track_of(role_).flush(!prompted_);
     stored += process_->spool->shown;
     if (std::exchange(prompted_, false) && role_ == wire::Role::Steps) {
       process_->open_steps.confirm_until(prompted_ns_);
@@ -300,18 +302,8 @@ bool Connection::take(wire::Offer offer, const std::vector<wire::Run>& runs,
   omissions.spans_skipped = std::min(omissions.spans_skipped, kLargestCount);
   if (!track.store(rows, omissions, consent)) return false;
   if (offer.batch) last_batch_ = offer.batch;
-  if (const auto outlier = process_->observe(role_, rows, omissions)) {
-    const Event::Step step = {std::string(track.names[outlier->name]), outlier->step_id,
-                              outlier->start_ns, outlier->end_ns};
-    registry_.announce({Event::Kind::Outlier,
-                        process_->profile,
-                        step.end_ns,
-                        {step},
-                        outlier->took_ns,
-                        outlier->median_ns,
-                        outlier->threshold_ns,
-                        outlier->by_gpu_time});
-  }
+  process_->observe(role_, rows, omissions);
+  registry_.review_steps(*process_);
   registry_.limit_memory();
   return true;
 }

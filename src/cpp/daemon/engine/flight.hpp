@@ -29,6 +29,10 @@ class Flight {
   // False if there was nothing to drop.
   bool drop_oldest();
   size_t size_bytes() const noexcept { return size_bytes_; }
+  // It has all that was added since then.
+  int64_t since_ns() const noexcept {
+    return segments_.empty() ? INT64_MAX : segments_.front().first_ns;
+  }
   // `last` goes after all the rest.
   Frozen freeze(Batch last, int64_t pid, ProcessState state);
 

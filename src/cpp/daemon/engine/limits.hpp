@@ -20,6 +20,7 @@ struct Limits {
   double user_cpu = 0, user_bytes_per_s = 0;
   // The `step:` patterns of the SLA, narrowest first.
   std::vector<std::string> step_patterns = {};
+  int64_t hang_ns = 8 * kSecond;
   bool samples_system = false, samples_gpus = false;
 };
 

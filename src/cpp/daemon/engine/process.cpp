@@ -6,6 +6,8 @@ namespace aco::engine {
 namespace {
 
 constexpr int64_t kOutlierEvery = 450 * kMillisecond;
+constexpr std::string_view kGauges[] = {"vllm.running", "vllm.waiting", "vllm.kv_cache_usage",
+                                        "vllm.prefix_hit_ratio"};
 
 }  // namespace
 
@@ -13,7 +15,11 @@ Process::Process(Profile who, int64_t own_pid, Track::Accounts to)
     : profile(std::move(who)),
       inner_pid(own_pid),
       accounts(to),
-      main(profile.pid ? profile.pid : inner_pid, accounts) {}
+      main(profile.pid ? profile.pid : inner_pid, accounts) {
+  main.add_open_attributes = [this](RecordBuffer& rows, int64_t before_ns) {
+    judge.facts().write_attributes(rows, open_steps, before_ns);
+  };
+}
 
 Track& Process::track_of(wire::Role role) {
   if (role == wire::Role::Steps) return main;
@@ -27,8 +33,7 @@ Identity Process::identity() const noexcept {
   return {base, profile.pid != inner_pid ? profile.pid : 0};
 }
 
-std::optional<Outlier> Process::observe(wire::Role role, const RecordBuffer& rows,
-                                        const wire::Omissions& omissions) {
+void Process::observe(wire::Role role, const RecordBuffer& rows, const wire::Omissions& omissions) {
   const size_t count = rows_in(rows.batch(~TableSet()));
   records += count;
   accounts.counters.records += count;
@@ -40,12 +45,13 @@ std::optional<Outlier> Process::observe(wire::Role role, const RecordBuffer& row
   if (omissions.invalid) accounts.counters.dropped["invalid"] += omissions.invalid;
   rows.for_each<SystemRecord>([&](const SystemRecord& row, int64_t) { add_to_totals(row); });
   rows.for_each<ThreadRecord>([&](const ThreadRecord& row, int64_t) { add_to_totals(row); });
+  rows.for_each<CgroupMemoryRecord>([&](const auto& row, int64_t) { add_to_totals(row); });
   rows.for_each<GcPauseRecord>(
       [&](const GcPauseRecord& row, int64_t) { add_to_total("gc_ns", row.end_ns - row.start_ns); });
   rows.for_each<KernelWindowRecord>(
       [&](const KernelWindowRecord& row, int64_t) { add_to_total("kernel_cost_ns", row.cost_ns); });
   // Names are a track's own, and a process that uses aco has its steps in the first.
-  if (role != wire::Role::Steps) return std::nullopt;
+  if (role != wire::Role::Steps) return;
   steps += rows.count<StepRecord>();
   rollups.add(rows, main.names, accounts.limits);
   if (const uint64_t lost = omissions.overflowed[index_of(Table::Steps)]) {
@@ -53,7 +59,19 @@ std::optional<Outlier> Process::observe(wire::Role role, const RecordBuffer& row
     open_steps.forget_until(boot_ns());
   }
   open_steps.add(rows.batch(set_of({Table::Steps, Table::StepBegins})));
-  const std::optional<Outlier> outlier = outliers.add(rows, accounts.limits);
+  judge.add(rows);
+  rows.for_each<CounterRecord>([&](const CounterRecord& counter, int64_t) {
+    for (const std::string_view name : kGauges) {
+      if (main.names[counter.name] == name && std::isfinite(counter.value)) {
+        gauges[name] = counter.value;
+      }
+    }
+  });
+}
+
+std::optional<Outlier> Process::review_steps() {
+  main.detail.keep_samples_of(judge.take_slow_steps());
+  const std::optional<Outlier> outlier = judge.take_outlier();
   if (!outlier) return std::nullopt;
   // A blip must not hide the stall that follows it.
   const int64_t excess_ns = outlier->took_ns - outlier->median_ns;
@@ -67,12 +85,24 @@ void Process::store_open_steps() {
   OpenSteps::ById unusual;
   if (died) unusual = open_steps.by_id();
   open_steps.for_each_long([&](const OpenSteps::Begun& step, int64_t age_ns) {
-    if (age_ns > outliers.longest_ordinary_ns(step.record.name) ||
-        main.holds_open(step.record.step_id)) {
+    if (judge.is_overdue(step.record, age_ns) || main.holds_open(step.record.step_id)) {
       unusual.emplace(step.record.step_id, step);
     }
   });
   main.store_open_steps(std::move(unusual));
+}
+
+void Process::add_outside_sample(StackSampleRecord sample, std::string_view state,
+                                 const std::vector<Frame>& frames) {
+  sample.stack_id = main.detail.stacks().add(frames);
+  if (sample.stack_id == kNull) {
+    ++accounts.counters.dropped["too_many_stacks"];
+    return;
+  }
+  sample.pid = profile.pid;
+  sample.state = main.names.intern(state);
+  sample.role = main.names.intern("other");
+  main.pending.add(sample);
 }
 
 void Process::add_to_total(std::string_view name, int64_t value) {
@@ -96,6 +126,22 @@ void Process::add_to_totals(const ThreadRecord& row) {
   add_to_total("irq_ns", row.hard_irq_ns);
   add_to_total("irq_ns", row.soft_irq_ns);
   add_to_total("fault_ns", row.fault_ns);
+}
+
+void Process::add_to_totals(const CgroupMemoryRecord& row) {
+  if (row.used_bytes < 0 || row.limit_bytes <= 0) return;
+  totals["cgroup_used_bytes"] = row.used_bytes;
+  totals["cgroup_limit_bytes"] = row.limit_bytes;
+}
+
+void Process::limit_details(size_t most_bytes) {
+  judge.tidy(most_bytes / 8 * 5);
+  for_each_track([&](Track& track) { track.detail.limit_to(most_bytes / 8 * 3); });
+}
+
+size_t Process::detail_bytes() const noexcept {
+  return judge.size_bytes() + main.detail.size_bytes() +
+         (kernels ? kernels->detail.size_bytes() : 0);
 }
 
 size_t Process::flight_bytes() const noexcept {

@@ -7,6 +7,10 @@ namespace {
 
 // Room for names: what a user's processes share, and what each has even when that is used up.
 constexpr size_t kUserNameBytes = 32 << 20, kOwnNameBytes = 64 << 10;
+// Room for what is known of steps and stacks: of one process, and of all of a user's.
+constexpr size_t kMostDetailBytes = 16 << 20, kUserDetailBytes = 64 << 20;
+// By then the next batch would have come, had there been any attributes left for it.
+constexpr int64_t kLateAttributesNs = 700 * kMillisecond;
 // How much credit can be saved up.
 constexpr double kCpuSavedNs = kSecond, kSecondsOfBytesSaved = 4;
 // These bound what waits for a caller that has stopped asking.
@@ -48,6 +52,8 @@ Process& Registry::add(Profile profile, int64_t inner_pid) {
 }
 
 void Registry::end(Process& process) {
+  process.judge.settle();
+  review_steps(process);
   process.ended_ns = boot_ns();
   process.store_open_steps();
   const auto state = process.died ? ProcessState::Recovered : ProcessState::Finished;
@@ -217,6 +223,36 @@ void Registry::announce(Event event) {
   changed.notify_all();
 }
 
+void Registry::review_steps(Process& process) {
+  const std::optional<Outlier> outlier = process.review_steps();
+  if (!outlier) return;
+  const Event::Step step = {std::string(process.main.names[outlier->name]), outlier->step_id,
+                            outlier->start_ns, outlier->end_ns};
+  announce({Event::Kind::Outlier,
+            process.profile,
+            step.end_ns,
+            {step},
+            outlier->took_ns,
+            outlier->median_ns,
+            outlier->threshold_ns,
+            outlier->by_gpu_time,
+            outlier->shape});
+}
+
+// A user who is over the limit has it shared evenly among their processes.
+void Registry::limit_details() {
+  std::map<uid_t, std::pair<size_t, size_t>> held;  // Bytes and processes.
+  for (const auto& [key, process] : processes_) {
+    held[process.profile.uid].first += process.detail_bytes();
+    ++held[process.profile.uid].second;
+  }
+  for (auto& [key, process] : processes_) {
+    const auto [bytes, count] = held[process.profile.uid];
+    const size_t share = kUserDetailBytes / (bytes > kUserDetailBytes ? count : 1);
+    process.limit_details(std::min(kMostDetailBytes, std::max(share, kOwnNameBytes)));
+  }
+}
+
 void Registry::sample_gpus_into(Session& session, int64_t since_ns) {
   std::vector<std::string> addresses;
   bool is_in_use = false;
@@ -269,12 +305,17 @@ void Registry::tick(int64_t now_ns) {
     each.byte_credit = std::min(each.byte_credit + limits.user_bytes_per_s * elapsed_ns / kSecond,
                                 kSecondsOfBytesSaved * limits.user_bytes_per_s);
   }
+  for_each_live([&](Process& process) {
+    process.judge.settle(now_ns - kLateAttributesNs);
+    review_steps(process);
+  });
   if (now_ns - flushed_ns_ < kSecond) return;
   for_each_live(
       [](Process& process) { process.for_each_track([](Track& track) { track.flush(); }); });
   for (auto& [spool, session] : sessions_) sample_gpus_into(session, flushed_ns_);
   flushed_ns_ = now_ns;
   forget_old(now_ns);
+  limit_details();
   limit_memory();
 }
 

@@ -20,6 +20,7 @@ struct Event {
   std::vector<Step> steps = {};  // The outlier, or those left open.
   int64_t took_ns = 0, median_ns = 0, threshold_ns = 0;
   bool by_gpu_time = false;
+  Shape shape = {};
 };
 
 struct NamedRollup {
@@ -79,6 +80,8 @@ class Registry {
   void add_rollup(NamedRollup rollup);
   std::vector<NamedRollup> take_rollups();
   void announce(Event event);
+  // Announces the worst of the process's steps that have been judged, if that is an outlier.
+  void review_steps(Process& process);
   // Earns credit, writes what the samplers have found, and forgets what is too old.
   void tick(int64_t now_ns);
 
@@ -105,6 +108,7 @@ class Registry {
   Track::Accounts accounts_of(uid_t uid) { return {limits, counters, user(uid).byte_credit}; }
   void collect_rollups(Process& process);
   void sample_gpus_into(Session& session, int64_t since_ns);
+  void limit_details();
   void forget_old(int64_t now_ns);
 
   std::map<uid_t, User> users_;

@@ -111,7 +111,8 @@ std::pair<MissedTally, std::vector<MissedBucket>> RemoteArena::missed_steps() co
   const size_t offset = ArenaOffsets(page_count_).end + (copy - 1) * kMissedCopyBytes;
   MissedTally tally;
   if (!file_.read_at(&tally, sizeof tally, offset)) return {};
-  std::vector<MissedBucket> buckets(std::min<size_t>(tally.bucket_count, MissedTally::kMostBuckets));
+  std::vector<MissedBucket> buckets(
+      std::min<size_t>(tally.bucket_count, MissedTally::kMostBuckets));
   const size_t size_bytes = buckets.size() * sizeof(MissedBucket);
   if (!file_.read_at(buckets.data(), size_bytes, offset + sizeof tally)) return {};
   return {tally, std::move(buckets)};

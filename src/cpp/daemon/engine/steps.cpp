@@ -7,18 +7,9 @@
 namespace aco::engine {
 namespace {
 
-constexpr size_t kRecentSteps = 256;
-// A workload whose slow steps are routine has to exceed those too.
-constexpr double kOverTail = 1.5;
-// Over ten days. A client's word for a GPU time must not overflow a total.
-constexpr int64_t kLongestDeviceTime = int64_t{1} << 50;
-// As in analyze/pace.py: a step that waits for its GPU has two times that differ by microseconds.
-constexpr double kLongerOnGpu = 1.02;
-constexpr size_t kMostReasons = 16;
-
-bool is_timed(const StepDeviceRecord& step) {
-  return step.device_ns >= 0 && step.device_ns <= kLongestDeviceTime;
-}
+// Over ten days. A client's word for a time or a count must not overflow a total.
+constexpr int64_t kLongestTime = int64_t{1} << 50, kMostTokensAtOnce = int64_t{1} << 30;
+constexpr size_t kMostReasons = 16, kMostClasses = 64, kMostRequests = 2048;
 
 // As in govern/sla/limits.py, * stands for any text.
 bool matches(std::string_view pattern, std::string_view name) {
@@ -43,6 +34,20 @@ void add_to(Buckets& buckets, int64_t duration_ns, int64_t count) {
 }
 
 }  // namespace
+
+bool is_timed(const StepDeviceRecord& step) noexcept {
+  return step.device_ns >= 0 && step.device_ns <= kLongestTime;
+}
+
+bool is_sound(const TokenRecord& token) noexcept {
+  return token.count > 0 && token.count <= kMostTokensAtOnce && token.position >= 0 &&
+         token.gap_ns >= 0 && token.gap_ns <= kLongestTime;
+}
+
+void Times::add(int64_t duration_ns, int64_t count) {
+  add_to(buckets, duration_ns / count, count);
+  total_ns = saturating_sum(total_ns, duration_ns);
+}
 
 void Rollup::add(const StepRecord& step) {
   const int64_t duration = step.end_ns - step.start_ns;
@@ -75,9 +80,65 @@ void Rollup::add(const StepDeviceRecord& step) {
   add_to(device_buckets, step.device_ns, stride);
 }
 
+// As in analyze/serving, tokens that came together share the gap before them.
+void Rollup::add(const TokenRecord& token) {
+  if (!is_sound(token)) return;
+  first_end_ns = std::min(first_end_ns, token.start_ns);
+  last_end_ns = std::max(last_end_ns, token.start_ns);
+  ServingFigures& figures = serving_figures();
+  figures.output_tokens = saturating_sum(figures.output_tokens, token.count);
+  if (token.position == 0) return figures.ttft.add(token.gap_ns);
+  figures.inter_token.add(token.gap_ns, token.count);
+}
+
+void Rollup::add_request(const StepRecord& step, const Facts& facts) {
+  if (facts.tokens == 0 && facts.output_tokens == kNull && facts.ttft_ns == kNull &&
+      facts.queue_ns == kNull && !facts.is_run_by_engine) {
+    return;
+  }
+  ServingFigures& figures = serving_figures();
+  const auto add_count = [](int64_t& total, int64_t more) {
+    if (more > 0) total = saturating_sum(total, more);
+  };
+  add_count(figures.prompt_tokens, facts.prompt_tokens);
+  add_count(figures.preemptions, facts.preemptions);
+  if (facts.queue_ns != kNull) figures.queue.add(facts.queue_ns);
+  ServedRequest request = {facts.first_gap_ns, kNull, step.end_ns - step.start_ns, facts.tokens,
+                           step.error != kNoName};
+  int64_t later_tokens = facts.tokens - facts.first_tokens, later_ns = facts.later_gaps_ns;
+  // Without rows of tokens, the attributes stand in.
+  if (facts.tokens == 0) {
+    request.ttft_ns = facts.ttft_ns;
+    request.output_tokens = std::max<int64_t>(facts.output_tokens, 0);
+    add_count(figures.output_tokens, facts.output_tokens);
+    if (facts.ttft_ns != kNull) {
+      figures.ttft.add(facts.ttft_ns);
+      later_tokens = request.output_tokens - 1;
+      later_ns = std::max<int64_t>(request.duration_ns - facts.ttft_ns, 0);
+    }
+  }
+  if (later_tokens > 0) request.mean_gap_ns = later_ns / later_tokens;
+  ++figures.request_count;
+  if (figures.requests.size() < kMostRequests) figures.requests.push_back(request);
+}
+
+void Rollup::add_alike(const Shape& shape, int64_t step_id, int64_t duration_ns, bool by_gpu_time) {
+  const Shape least = shape.rounded();
+  if (alike.size() >= kMostClasses && !alike.count(least)) return;
+  auto& [host, device, latest_step_id] = alike[least];
+  latest_step_id = step_id;
+  add_to(by_gpu_time ? device : host, duration_ns, 1);
+}
+
 void Rollup::add(const MissedBucket& steps) {
   const int64_t mean_ns = steps.total_ns / steps.count;
-  if (steps.by_gpu_time) {
+  if (steps.kind == MissedBucket::kFirstTokens || steps.kind == MissedBucket::kLaterTokens) {
+    ServingFigures& figures = serving_figures();
+    if (steps.items > 0) figures.output_tokens = saturating_sum(figures.output_tokens, steps.items);
+    Times& times = steps.kind == MissedBucket::kFirstTokens ? figures.ttft : figures.inter_token;
+    return times.add(steps.total_ns, steps.count);
+  }
+  if (steps.kind == MissedBucket::kGpuTimes) {
     device_total_ns = saturating_sum(device_total_ns, steps.total_ns);
     return add_to(device_buckets, mean_ns, steps.count);
   }
@@ -107,6 +168,7 @@ void Rollups::add(const RecordBuffer& rows, Names& names, const Limits& limits) 
   };
   rows.for_each<StepRecord>(add_step);
   rows.for_each<StepDeviceRecord>(add_step);
+  rows.for_each<TokenRecord>(add_step);
 }
 
 void Rollups::write_to(RecordBuffer& rows) const {
@@ -133,75 +195,6 @@ void Rollups::write_to(RecordBuffer& rows) const {
                                       std::exchange(timed, kNull), name});
     }
   }
-}
-
-void OutlierFinder::Baseline::add(int64_t duration_ns, const Limits& limits) {
-  if (recent.size() < kRecentSteps) recent.emplace_back();
-  recent[seen++ % kRecentSteps] = duration_ns;
-  if (seen >= review_at || seen == limits.outlier_warmup) review(limits);
-}
-
-void OutlierFinder::Baseline::review(const Limits& limits) {
-  review_at = seen + std::clamp<uint64_t>(seen / 4, 1, kRecentSteps / 2);
-  int64_t sorted[kRecentSteps];
-  int64_t* const end = std::copy(recent.begin(), recent.end(), sorted);
-  int64_t* const median = sorted + recent.size() / 2;
-  // Not the very slowest, which may be earlier outliers or the first, cold steps.
-  int64_t* const tail = std::max(median, end - std::min<size_t>(recent.size(), 4));
-  std::nth_element(sorted, median, end);
-  median_ns = *median;
-  std::nth_element(median, tail, end);
-  longest_ordinary_ns = static_cast<int64_t>(kOverTail * static_cast<double>(*tail));
-  if (seen < limits.outlier_warmup) return;
-  const double threshold =
-      std::max({limits.outlier_factor * static_cast<double>(median_ns),
-                static_cast<double>(longest_ordinary_ns),
-                static_cast<double>(median_ns) + static_cast<double>(limits.outlier_min_ns)});
-  threshold_ns = static_cast<int64_t>(std::min(threshold, 1e18));
-}
-
-OutlierFinder::Baselines& OutlierFinder::baselines_of(NameId name) {
-  if (baselines_.size() >= Rollups::kMostNames && !baselines_.count(name)) {
-    std::vector<std::pair<uint64_t, NameId>> by_use;
-    for (auto& [known, each] : baselines_) {
-      by_use.emplace_back(std::exchange(each.uses, each.uses / 2), known);
-    }
-    std::sort(by_use.begin(), by_use.end());
-    by_use.resize(by_use.size() / 2);
-    for (const auto& [uses, known] : by_use) baselines_.erase(known);
-  }
-  Baselines& found = baselines_[name];
-  ++found.uses;
-  return found;
-}
-
-int64_t OutlierFinder::longest_ordinary_ns(NameId name) const {
-  const auto found = baselines_.find(name);
-  return found == baselines_.end() ? 0 : found->second.host.longest_ordinary_ns;
-}
-
-std::optional<Outlier> OutlierFinder::add(const RecordBuffer& rows, const Limits& limits) {
-  std::optional<Outlier> worst;
-  const auto compare = [&](const auto& step, int64_t took_ns, const Baseline& usual, bool on_gpu) {
-    if (took_ns - usual.threshold_ns <= (worst ? worst->took_ns - worst->threshold_ns : 0)) return;
-    worst = {step.name, step.step_id,    step.start_ns,      step.end_ns,
-             took_ns,   usual.median_ns, usual.threshold_ns, on_gpu};
-  };
-  rows.for_each<StepRecord>([&](const StepRecord& step, int64_t) {
-    Baseline& usual = baselines_of(step.name).host;
-    compare(step, step.end_ns - step.start_ns, usual, false);
-    usual.add(step.end_ns - step.start_ns, limits);
-  });
-  rows.for_each<StepDeviceRecord>([&](const StepDeviceRecord& step, int64_t) {
-    if (!is_timed(step)) return;
-    Baseline& usual = baselines_of(step.name).device;
-    const auto host_ns = static_cast<double>(step.end_ns - step.start_ns);
-    if (static_cast<double>(step.device_ns) > kLongerOnGpu * host_ns) {
-      compare(step, step.device_ns, usual, true);
-    }
-    usual.add(step.device_ns, limits);
-  });
-  return limits.outlier_factor > 0 ? worst : std::nullopt;
 }
 
 }  // namespace aco::engine

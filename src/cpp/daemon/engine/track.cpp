@@ -9,6 +9,25 @@ const TableSet kAll = ~TableSet();
 // are still open, and they are added when it is frozen.
 const TableSet kInFlight = ~set_of({Table::StepBegins});
 constexpr size_t kMostStates = 16, kMostDevices = 256;
+// An interval's last records can wait this long in the sampler and in the rings.
+constexpr int64_t kLateRecordsNs = 2 * kSecond;
+
+// A rolling session has no spans for them to belong to.
+template <typename Record>
+void leave_out_span_attributes(Batch& batch) {
+  constexpr size_t kTable = index_of(Record::kTable);
+  for (const RecordRun& run : std::exchange(batch.runs[kTable], {})) {
+    const auto* const records = reinterpret_cast<const Record*>(run.first);
+    for (uint32_t row = 0, first = 0; row <= run.count; ++row) {
+      if (row < run.count && records[row].span_id == kNull) continue;
+      if (row > first) {
+        batch.runs[kTable].push_back({run.first + first * sizeof(Record), row - first, run.tid});
+      }
+      batch.rows[kTable] -= row < run.count;
+      first = row + 1;
+    }
+  }
+}
 
 }  // namespace
 
@@ -22,7 +41,9 @@ size_t Track::commit(size_t rows) {
 
 bool Track::store(const RecordBuffer& rows, const wire::Omissions& omissions,
                   const Consent& consent) {
-  const Batch routine = rows.batch(writer_ ? kRollingTables : TableSet());
+  Batch routine = rows.batch(writer_ ? kRollingTables : TableSet());
+  leave_out_span_attributes<AttributeRecord>(routine);
+  leave_out_span_attributes<LongAttributeRecord>(routine);
   const bool writes = writer_ && accounts_.byte_credit > 0;
   const uint64_t segment_bytes = writes ? writer_->prepare(routine) : 0;
   if (consent && !consent(segment_bytes ? writer_->segment() : -1, segment_bytes)) {
@@ -36,16 +57,38 @@ bool Track::store(const RecordBuffer& rows, const wire::Omissions& omissions,
       accounts_.counters.dropped["size_cap"] += rows_in(routine);
     }
     wire::Omissions routine_omissions = omissions;
-    routine_omissions.spans_skipped = 0;
     for (size_t table = 0; table < kTableCount; ++table) {
       if (!kRollingTables[table]) routine_omissions.overflowed[table] = 0;
+    }
+    // The sums lack these.
+    for (const auto& [table, sums] : {std::pair(Table::Spans, Table::SpanBuckets),
+                                      {Table::StackSamples, Table::StackRollups}}) {
+      routine_omissions.overflowed[index_of(sums)] = omissions.overflowed[index_of(table)];
     }
     writer_->omit(routine_omissions);
     writer_->publish(true);
   }
+  detail.add(rows);
+  write_detail();
   flight.add(rows.batch(kInFlight), omissions, accounts_.limits);
   remember_lasting_records(rows);
   return true;
+}
+
+void Track::write_detail() {
+  const RecordBuffer rows = detail.take_rows();
+  const Batch batch = rows.batch(kAll);
+  if (rows_in(batch) == 0) return;
+  if (writer_ && accounts_.byte_credit > 0) {
+    writer_->prepare(batch);
+    if (commit(rows_in(batch))) return;
+    // The writer has counted the others. It expects roll-ups to be tried again.
+    writer_->leave_out(rows.batch(tables_with(kRollup)));
+  } else if (writer_) {
+    writer_->leave_out(batch);
+    accounts_.counters.dropped["size_cap"] += rows_in(batch);
+  }
+  detail.forget_written();
 }
 
 void Track::write_unkept(bool must) {
@@ -58,9 +101,11 @@ void Track::write_unkept(bool must) {
   if (commit(0)) unkept_.take();
 }
 
-void Track::flush() {
+void Track::flush(bool everything) {
   if (rows_in(pending.batch(kAll))) store(pending, {});
   pending.clear();
+  detail.close_sums(everything ? INT64_MAX : boot_ns() - kLateRecordsNs);
+  write_detail();
   if (!writer_) return;
   write_unkept(false);
   writer_->publish();
@@ -68,6 +113,7 @@ void Track::flush() {
 
 void Track::store_open_steps(OpenSteps::ById steps) {
   if (!writer_) return;
+  detail.keep_samples_of(steps);
   RecordBuffer changes;
   for (const auto& [id, step] : steps) {
     if (!stored_open_.count(id)) changes.add(step.record, step.tid);
@@ -87,14 +133,16 @@ std::unique_ptr<RollingWriter> Track::new_writer(std::shared_ptr<Spool> spool) c
 
 void Track::use_writer(std::unique_ptr<RollingWriter> writer, ProcessState state) {
   if (writer_) {
-    flush();
+    flush(true);
     write_unkept(true);
     writer_->close(state);
   }
   writer_ = std::move(writer);
   if (!writer_) return;
   accounts_.byte_credit -= kLedgerBytes;
+  detail.forget_written();
   RecordBuffer lasting;
+  if (add_open_attributes) add_open_attributes(lasting, INT64_MAX);
   add_lasting_records(lasting);
   writer_->prepare(lasting.batch(kAll));
   commit(0);
@@ -104,6 +152,8 @@ void Track::use_writer(std::unique_ptr<RollingWriter> writer, ProcessState state
 Frozen Track::freeze(RecordBuffer last, ProcessState state) {
   flush();
   add_lasting_records(last);
+  if (add_open_attributes) add_open_attributes(last, flight.since_ns());
+  detail.stacks().define_used(flight.since_ns(), last);
   return flight.freeze(last.batch(kAll), pid_, state);
 }
 

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "daemon/engine/flight.hpp"
-#include "daemon/engine/steps.hpp"
+#include "daemon/engine/rolling_detail.hpp"
 
 namespace aco::engine {
 
@@ -32,8 +32,9 @@ class Track {
   // it stores nothing and returns false.
   bool store(const RecordBuffer& rows, const wire::Omissions& omissions,
              const Consent& consent = nullptr);
-  // Stores `pending` and brings the files up to date.
-  void flush();
+  // Stores `pending` and brings the files up to date. Unless `everything` is set, the sums of the
+  // present interval stay open.
+  void flush(bool everything = false);
   // Records these as the open steps of the rolling session. They carry over to the next session.
   void store_open_steps(OpenSteps::ById steps);
   bool holds_open(int64_t step_id) const noexcept { return stored_open_.count(step_id); }
@@ -49,12 +50,16 @@ class Track {
 
   Names names;
   Flight flight{names};
+  RollingDetail detail{names};
+  // Adds the attributes that open steps had before some time, which later sessions need too.
+  std::function<void(RecordBuffer&, int64_t before_ns)> add_open_attributes;
   RecordBuffer pending;  // From the daemon's own samplers.
 
  private:
   void remember_lasting_records(const RecordBuffer& rows);
   void add_lasting_records(RecordBuffer& rows) const;
   size_t commit(size_t rows);
+  void write_detail();
   void write_unkept(bool must);
 
   const int64_t pid_;

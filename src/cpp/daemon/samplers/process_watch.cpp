@@ -204,17 +204,22 @@ int64_t ProcessWatch::run_round(int64_t period_ns, bool flush) {
   if (!output_) output_.emplace(registry_);
 
   const int64_t now = boot_ns(), began_ns = read_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+  const int64_t probes_began_ns = probes_ ? probes_->program_cpu_ns() : 0;
   const bool samples = flush || now >= sample_at_ns_;
   const double share = probes_ ? poll_probes(now, samples, flush) : 0;
   const std::vector<SystemRecord>* sampled = samples ? &sampler_->sample(flush) : nullptr;
   if (sampled) {
     for (const SystemRecord& record : *sampled) output_->rings.write(record);
+    for (const CgroupMemoryRecord& record : sampler_->memory_rows()) output_->rings.write(record);
     write_thread_rows(sampler_->thread_rows(), "proc", output_->names, output_->rings);
   }
   output_->drain.run(output_->routing);
   if (sampled) {
     note_ended(*sampled);
-    cost_ns_ = (3 * cost_ns_ + read_clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns) / 4;
+    const int64_t probes_ns = probes_ ? probes_->program_cpu_ns() : 0;
+    const int64_t spent_ns = read_clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns +
+                             std::max<int64_t>(probes_ns - probes_began_ns, 0);
+    cost_ns_ = (3 * cost_ns_ + spent_ns) / 4;
     sample_at_ns_ = now + std::max(period_ns, cost_ns_ * 100 / kMostPercentOfCore);
   }
   if (!probes_) return sample_at_ns_;

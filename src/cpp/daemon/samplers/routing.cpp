@@ -44,6 +44,7 @@ bool Routing::write(const Batch& batch) {
   };
 
   for_each<SystemRecord>(batch, to_owner([](Process&, SystemRecord&) {}));
+  for_each<CgroupMemoryRecord>(batch, to_owner([](Process&, CgroupMemoryRecord&) {}));
   for_each<ThreadRecord>(batch, to_owner([&](Process& process, ThreadRecord& row) {
                            translate(process, {&row.source, &row.state});
                          }));
