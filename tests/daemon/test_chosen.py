@@ -1,18 +1,22 @@
 import os
 import shutil
 import subprocess
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from support.cgroups import in_cgroup_namespace
-from support.engines import WatchedEngine
-from support.programs import need, run, write_program
+from support.engines import WatchedEngine, running
+from support.programs import need, run, wait_for, write_program
+from support.running_daemon import running_daemon
 
+import aco
 from aco.collect.daemon_client import ask_for_bytes
 from aco.daemon.chosen import ProcessFinder, ProcessWatcher
 from aco.daemon.config import ProcessSelector
 from aco.daemon.engine.types import Joined
+from aco.jobs.daemon_requests import capture
 
 
 @pytest.fixture
@@ -85,3 +89,21 @@ def test_a_process_is_watched_once_the_lake_can_be_written_again(sleeper):
         watcher.tick(), watcher.tick()
         assert [own.process for own in engine.status().processes] == [process]
         assert process.pid == sleeper.pid
+
+
+@pytest.mark.full
+def test_a_watched_python_process_has_its_stacks_in_incidents_and_rolling_sessions():
+    Path("plain.py").write_text("def crunch():\n    while True:\n        pass\n\ncrunch()\n")
+    with (
+        running([sys.executable, "plain.py"]) as program,
+        running_daemon(watch=[{"pid": program.pid, "service": "plain"}], triggers=[]) as daemon,
+    ):
+
+        def top_function(folder):
+            code = aco.open(folder).summary().code
+            return code and (code.top[0].function, code.top[0].line in (2, 3))
+
+        wait_for(lambda: daemon.service("plain"))
+        found = wait_for(lambda: top_function(capture({}, daemon.socket).path), 120, pause=2)
+        daemon.stop()
+        assert found == top_function(daemon.sessions("rolling")[0]) == ("crunch", True)

@@ -53,7 +53,7 @@ def test_a_deadlock_is_one_incident_that_names_its_requests_and_their_line(daemo
 @pytest.mark.full
 def test_a_capture_and_the_rolling_session_lead_with_stuck_steps(daemon):
     client = daemon.client("shop")
-    client.trouble("warm_up()"), client.trouble("deadlock()")
+    client.trouble("warm_up()"), client.trouble("deadlock('first of its name')")
     daemon.wait_for_incident("shop", "hang")
     shown = run([*ACO, "capture", "--service", "shop", "--socket", daemon.socket], COLUMNS=200)
     first = shown.stdout.splitlines()[0]

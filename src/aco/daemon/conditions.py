@@ -41,7 +41,7 @@ class Stuck(NamedTuple):
             age_ns=steps.age_ns,
             quiet_ns=steps.quiet_ns,
             usual_ns=steps.usual_ns,
-            attributes=steps.attributes,
+            attributes={key: own for key, own in steps.attributes.items() if own is not None},
             frame=max(stack, key=lambda frame: owner_of(frame.file), default=None),
         )
 
@@ -51,13 +51,14 @@ def judge_hangs(service: Service, time_ns: int, config: Config, incidents: Incid
     found = sorted(stuck_in(service, time_ns, config), key=lambda own: -own.steps.age_ns)
     service.stuck = [own.status() for own in found]
     new = [own for own in found if not any(map(service.hangs.get, own.marks))]
-    is_reported = True
-    if new:
-        is_repeat = not service.hangs.keys().isdisjoint(new[0].marks)
-        is_reported = incidents.raise_alarm(
-            _of_hang(service, new[0], found, time_ns), config, is_repeat
-        )
-    service.hangs = {mark: is_reported or own not in new for own in found for mark in own.marks}
+    # It waits for a tick, since the steps of one deadlock are not all found stuck at once.
+    seen = [own for own in new if not service.hangs.keys().isdisjoint(own.marks)]
+    outcome = None
+    if seen:
+        is_repeat = False in map(service.hangs.get, seen[0].marks)
+        alarm = _of_hang(service, new[0], found, time_ns)
+        outcome = incidents.raise_alarm(alarm, config, is_repeat)
+    service.hangs = {mark: outcome if own in new else True for own in found for mark in own.marks}
 
 
 def stuck_in(service: Service, time_ns: int, config: Config) -> Iterator[Stuck]:
@@ -84,7 +85,7 @@ def _of_hang(service: Service, first: Stuck, found: list[Stuck], time_ns: int) -
         first.process.pid,
         steps.step_ids[0],
         steps.name,
-        attributes=steps.attributes,
+        attributes=first.status().attributes,
         stuck_step_ids=step_ids[:MOST_STUCK_IDS],
         usual_ns=steps.usual_ns,
     )

@@ -18,6 +18,7 @@ from aco.daemon.engine.engine import Engine
 from aco.daemon.incidents import Incidents
 from aco.daemon.lifecycle import SessionLifecycle
 from aco.daemon.otlp_queue import OtlpQueue
+from aco.daemon.outside_stacks import OutsideStacks
 from aco.daemon.services import Service, Services, service_of
 from aco.daemon.setup import Setup, engine_options
 from aco.daemon.status import StatusWriter
@@ -60,8 +61,9 @@ class Daemon:
             self._engine = resources.enter_context(Engine(engine_options(self._config, self._sla)))
             self._lifecycle = SessionLifecycle(self._queue_outcome)
             resources.callback(self._lifecycle.close)
-            self._otlp = OtlpQueue(self._queue_outcome)
+            self._otlp, self._stacks = OtlpQueue(self._queue_outcome), OutsideStacks(self._engine)
             resources.callback(self._otlp.close)
+            resources.callback(self._stacks.close)
             self._incidents = Incidents(self._engine, self._lifecycle)
             self._services, self._sla_watch = Services(now_ns()), triggers.SlaWatch()
             self._watcher = ProcessWatcher(self._engine, self._config.watch)
@@ -92,6 +94,8 @@ class Daemon:
                         self._tick()
                 self._handle_all(events)
                 with self._logging_errors():
+                    if self._incidents.next_due_ns:
+                        self._stacks.pass_on()
                     self._incidents.freeze_due(self._config)
                 if self._reloading:
                     self._reloading = False
@@ -101,6 +105,7 @@ class Daemon:
     def _stop(self) -> None:
         systemd.notify("STOPPING=1")
         with self._lock:
+            self._stacks.close()
             self._incidents.freeze_due(self._config, everything=True)
             for event in self._engine.close():
                 if isinstance(event, types.SessionClosed):
@@ -187,6 +192,7 @@ class Daemon:
         self._services.end_tick(config.sla_window)
         self._status.tick(status)
         self._watcher.tick()
+        self._stacks.tick([own.process for own in status.processes], config.stack_hz)
         try:
             sessions = self._engine.open_sessions()
             was_removed = self._lake.renew() or not all(folder.exists() for folder in sessions)

@@ -67,8 +67,8 @@ class Service:
         default_factory=lambda: deque(maxlen=_RECENT_TICKS + 1)
     )
     stuck: list[StuckStatus] = field(default_factory=list)
-    # What marks each of those hangs, and whether it has had its incident.
-    hangs: dict[Hashable, bool] = field(default_factory=dict)
+    # What marks each of those hangs, and whether it has had its incident. None if it is new.
+    hangs: dict[Hashable, bool | None] = field(default_factory=dict)
     # None while its memory is not near a limit.
     has_memory_incident: bool | None = None
 

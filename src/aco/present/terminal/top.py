@@ -18,10 +18,10 @@ from aco.govern.daemon_status import (
 )
 from aco.govern.sla.evaluate import worst
 from aco.present.terminal.widgets import print_notes, print_path, safe
-from aco.present.words import units
+from aco.present.words import frames, units
 from aco.present.words.gpu_findings import error_name
 from aco.present.words.sla import describe
-from aco.present.words.stuck import attributes_in_brief, location, stuck_steps
+from aco.present.words.stuck import stuck_steps
 
 _Cells = Sequence[str | Text]
 _STYLES = {"pass": "green", "warn": "yellow", "breach": "bold red", "inconclusive": "dim"}
@@ -78,10 +78,12 @@ def view(status: DaemonStatus, height: int | None = None, problem: str | None = 
 def print_notice(console: Console, notice: IncidentNotice) -> None:
     console.print(safe(notice.explanation or "No slow or stuck step was found."))
     for step in notice.stuck[:_STUCK_STEPS]:
-        details = units.duration(step["age_ns"]), attributes_in_brief(step["attributes"])
-        console.print(safe(f"  {step['name']}, pid {step['pid']}, open {'  '.join(details)}"))
+        title = frames.step_title(step["name"], step["attributes"])
+        details = [f"pid {step['pid']}", f"open for {units.duration(step['age_ns'])}"]
+        details += filter(None, [frames.attributes(step["attributes"])])
+        console.print(safe(f"  {title}: {', '.join(details)}"))
         for frame in step["stack"][:_FRAMES]:
-            where = location(Frame(**frame))
+            where = frames.location(Frame(**frame))
             console.print(safe(f"    {frame['function']}  ") + safe(where, "dim"))
     print_notes(console, [notice.problem] if notice.problem else [])
     for label, path in (("session", notice.path), ("report", notice.report)):

@@ -2,7 +2,7 @@
 
 from aco.analyze.code.open_steps import OpenStep
 from aco.analyze.time_lost.incident import IncidentFindings
-from aco.present.words import code, time_lost, units
+from aco.present.words import code, frames, time_lost, units
 
 _PLACES = 3
 
@@ -14,8 +14,8 @@ def explanation(found: IncidentFindings, with_stuck_steps: bool = True) -> str |
     """
     sentences = [code.growth(own) for own in found.growth[:_PLACES]]
     if (step := found.cut_short) and step.place:
-        title = code.step_title(step.name, step.attributes)
-        sentences.append(f"{title} was last seen {step.state} in {code.frame(step.place)}.")
+        title = frames.step_title(step.name, step.attributes)
+        sentences.append(f"{title} was last seen {step.state} in {frames.frame(step.place)}.")
     elif with_stuck_steps:
         sentences += _stuck_steps(found)
     sentences += _slow_steps(found)
@@ -38,7 +38,7 @@ def _slow_steps(found: IncidentFindings) -> list[str]:
         return []
     duration, median = units.duration(step.duration_ns), units.duration(step.median_ns)
     if found.slow_steps == 1:
-        subject = f"{code.step_title(step.name, step.attributes)} took"
+        subject = f"{frames.step_title(step.name, step.attributes)} took"
     else:
         subject = f"{found.slow_steps:,} steps of {step.name or 'step'} took a mean of"
     sentences = [f"{subject} {duration} (usual: {median}).", time_lost.why_slow(step)]

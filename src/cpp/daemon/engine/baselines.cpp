@@ -137,6 +137,15 @@ const NameBaselines* Baselines::find(NameId name) const noexcept {
   return found == by_name_.end() ? nullptr : &found->second;
 }
 
+Usual Baselines::of_all_names() const noexcept {
+  Usual all;
+  for (const auto& [name, each] : by_name_) {
+    all.longest_ordinary_ns = std::max(all.longest_ordinary_ns, each.longest_ordinary_ns());
+    for (const auto& phase : each.phases) all.seen += phase.host.overall().seen;
+  }
+  return all;
+}
+
 void Baselines::forget_half() {
   std::vector<std::pair<uint64_t, NameId>> by_use;
   for (auto& [name, each] : by_name_) {

@@ -74,6 +74,8 @@ class Baselines {
   // Makes room for a new name by forgetting the half that were used least of late.
   NameBaselines& of(NameId name);
   const NameBaselines* find(NameId name) const noexcept;
+  // How many steps of any name there have been, and the longest ordinary one.
+  Usual of_all_names() const noexcept;
   void forget_half();
   size_t size_bytes() const noexcept;
 

@@ -206,6 +206,11 @@ Facts StepFacts::take(const StepRecord& step) {
   return facts;
 }
 
+void StepFacts::keep_for_now(int64_t step_id) noexcept {
+  if (const auto found = by_id_.find(step_id); found != by_id_.end())
+    found->second.heard_ns = boot_ns();
+}
+
 void StepFacts::forget_all_but(const OpenSteps& open, int64_t heard_after_ns) {
   for (auto entry = by_id_.begin(); entry != by_id_.end();) {
     if (entry->second.heard_ns > heard_after_ns || open.by_id().count(entry->first)) {

@@ -57,6 +57,8 @@ class StepFacts {
   const Facts* find(int64_t step_id) const noexcept;
   // The facts of a step that has ended, with its shape complete. They are then forgotten.
   Facts take(const StepRecord& step);
+  // Counts as hearing of the step.
+  void keep_for_now(int64_t step_id) noexcept;
   // Forgets steps that are not open, unless they were heard of after that time.
   void forget_all_but(const OpenSteps& open, int64_t heard_after_ns);
   // Adds the attributes of all open steps that were set before that time.

@@ -12,9 +12,12 @@ constexpr int64_t kLeastSlowNs = 5 * kMillisecond;
 constexpr int64_t kFactsLingerNs = 3 * kSecond;
 // A step is stuck after this many times the longest ordinary one.
 constexpr int64_t kFarBeyond = 3;
-// With no step to compare with, hang_ns is multiplied: by the first if the stack has stood still
-// for that long, and by the second if there are no samples.
-constexpr int64_t kFirstStepPatience = 4, kBlindPatience = 40;
+// The first step of a name may be loading or compiling a model, so its stack must have stood still
+// too. It gets this many times hang_ns, unless the process has had a few steps and all were quick.
+constexpr int64_t kFirstStepPatience = 4;
+constexpr uint64_t kFewSteps = 5;
+// Without samples it gets this many times as long again.
+constexpr int64_t kBlindPatience = 10;
 
 }  // namespace
 
@@ -53,9 +56,8 @@ void StepJudge::settle(int64_t came_before_ns) {
 
 void StepJudge::tidy(size_t most_bytes) {
   facts_.most_bytes = most_bytes / 2;
-  if (waiting_.empty() || waiting_since_ns_ > boot_ns() - kSecond) {
-    facts_.forget_all_but(open_, boot_ns() - kFactsLingerNs);
-  }
+  for (const StepRecord& step : waiting_) facts_.keep_for_now(step.step_id);
+  facts_.forget_all_but(open_, boot_ns() - kFactsLingerNs);
   if ((baseline_bytes_ = baselines_.size_bytes()) > most_bytes / 2) baselines_.forget_half();
 }
 
@@ -165,7 +167,8 @@ bool StepJudge::is_overdue(const StepBeginRecord& step, int64_t age_ns) const {
   return !usual || age_ns > usual->longest_ordinary_ns();
 }
 
-std::optional<StuckStep> StepJudge::if_stuck(const StepBeginRecord& step, int64_t age_ns) const {
+std::optional<StuckStep> StepJudge::if_stuck(const StepBeginRecord& step, int64_t age_ns,
+                                             const Usual& of_all_names) const {
   static const Facts kNone;
   const Facts* const known = facts_.find(step.step_id);
   const Facts& facts = known ? *known : kNone;
@@ -185,11 +188,13 @@ std::optional<StuckStep> StepJudge::if_stuck(const StepBeginRecord& step, int64_
   const Usual& usual = silence.seen ? silence : whole;
   if (usual.seen) {
     if (quiet_ns / kFarBeyond < usual.longest_ordinary_ns) return std::nullopt;
-  } else if (facts.same_stack_since_ns) {
-    const int64_t still_ns = until_ns - std::max(since_ns, facts.same_stack_since_ns);
-    if (still_ns / kFirstStepPatience < limits_.hang_ns) return std::nullopt;
-  } else if (quiet_ns / kBlindPatience < limits_.hang_ns) {
-    return std::nullopt;
+  } else {
+    const int64_t still_ns = facts.same_stack_since_ns
+                                 ? until_ns - std::max(since_ns, facts.same_stack_since_ns)
+                                 : quiet_ns / kBlindPatience;
+    const bool is_beyond_all =
+        of_all_names.seen >= kFewSteps && still_ns / kFarBeyond >= of_all_names.longest_ordinary_ns;
+    if (still_ns / (is_beyond_all ? 1 : kFirstStepPatience) < limits_.hang_ns) return std::nullopt;
   }
   return StuckStep{
       step.name,     step.step_id, age_ns, quiet_ns, whole.seen ? whole.median_ns : kNull,
@@ -198,8 +203,10 @@ std::optional<StuckStep> StepJudge::if_stuck(const StepBeginRecord& step, int64_
 
 std::vector<StuckStep> StepJudge::stuck_steps() const {
   std::vector<StuckStep> stuck;
+  std::optional<Usual> all;
   open_.for_each_long([&](const OpenSteps::Begun& step, int64_t age_ns) {
-    if (const auto found = if_stuck(step.record, age_ns)) stuck.push_back(*found);
+    if (!all) all = baselines_.of_all_names();
+    if (const auto found = if_stuck(step.record, age_ns, *all)) stuck.push_back(*found);
   });
   std::sort(stuck.begin(), stuck.end(), [](auto& a, auto& b) { return a.age_ns > b.age_ns; });
   return stuck;

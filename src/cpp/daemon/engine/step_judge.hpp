@@ -63,7 +63,8 @@ class StepJudge {
   void judge(const StepDeviceRecord& step);
   void compare(const Outlier& step, const Baseline& baseline);
   void note_slow(const StepRecord& step, int64_t median_ns);
-  std::optional<StuckStep> if_stuck(const StepBeginRecord& step, int64_t age_ns) const;
+  std::optional<StuckStep> if_stuck(const StepBeginRecord& step, int64_t age_ns,
+                                    const Usual& of_all_names) const;
 
   Names& names_;
   Rollups& rollups_;
