@@ -42,6 +42,7 @@ BENCHMARKS = [
     "counters",
     "advice",
     "peers",
+    "asgi",
     "cases",
     "xla",
     "stack_shares",

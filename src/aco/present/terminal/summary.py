@@ -59,7 +59,9 @@ def _print_title(console: Console, summary: Summary) -> None:
 def _print_incident(console: Console, summary: Summary) -> None:
     if found := summary.incident:
         heading(console, f"Incident: {found.trigger}", found.cause or "")
-        for line in filter(None, (found.message, incident.explanation(found))):
+        for line in filter(
+            None, (found.message, incident.explanation(found, with_stuck_steps=False))
+        ):
             console.print(safe(line))
 
 
