@@ -23,7 +23,8 @@ import json, random, re, sys, threading, time
 import numpy as np
 import aco
 
-text, matrix = json.dumps([{"id": n, "text": "word " * 20} for n in range(800)]), np.ones((220, 220))
+text = json.dumps([{"id": n, "text": "word " * 20} for n in range(800)])
+matrix = np.ones((220, 220))
 def parse(): return json.loads(text)
 def match(): return re.findall(r"(\\w+)\\s+\\1", text[:30000])
 def multiply(): return matrix @ matrix

@@ -23,7 +23,7 @@ PROGRAM = str(ROOT / "benchmarks/stack_soak_program.py")
 DEEPEST = 256
 # Run by the Python under test: for each file, the lines that each of its functions has.
 LIST_LINES = """
-import importlib.util, json, sys
+import importlib, json, sys
 def add(code, lines):
     lines.setdefault(code.co_qualname, []).extend(line for *_, line in code.co_lines())
     lines[code.co_qualname].append(code.co_firstlineno)
@@ -32,8 +32,7 @@ def add(code, lines):
     return lines
 def code_of(file):
     if file.startswith("<frozen "):
-        import _imp
-        return _imp.get_frozen_object(file[8:-1])
+        file = importlib.import_module(file[8:-1]).__file__
     return compile(open(file, "rb").read(), file, "exec")
 print(json.dumps({file: add(code_of(file), {}) for file in json.load(sys.stdin)}))
 """

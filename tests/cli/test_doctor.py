@@ -30,7 +30,7 @@ def test_a_host_without_a_gpu_is_fine_and_is_left_as_it_was():
     assert states(report) == {
         # Without the right to load probes, it reads /proc.
         "os": "on" if try_probes()[0].state == "on" else "degraded",
-        **dict.fromkeys(("steps", "gc", "system", "nvtx"), "on"),
+        **dict.fromkeys(("steps", "gc", "stacks", "system", "nvtx"), "on"),
         **dict.fromkeys(("kernels", "telemetry"), "off"),
     }
     assert "--gpus all" in report["collectors"]["kernels"]["fix"]

@@ -1,4 +1,4 @@
-"""Stores the Python stacks that `aco record` reads from outside, for all of a program's processes."""
+"""Stores the Python stacks that `aco record` reads from outside, for a program's processes."""
 
 import os
 from collections.abc import Callable

@@ -20,6 +20,7 @@ _MOST_PROCESSES, _MOST_KEPT_SAMPLES = 32, 100_000
 # A frame with fewer samples is judged together with the thread's other rare ones.
 _FEWEST_SAMPLES = 8
 _YAMA = "/proc/sys/kernel/yama/ptrace_scope"
+_NO_PY_SPY = "programs that do not import aco have no Python stacks. Run `pip install py-spy`."
 _PYTHON = re.compile(r"/(lib)?python[23][^/]*$|/python$", re.MULTILINE)
 _turns = threading.BoundedSemaphore(_MOST_PROCESSES)
 
@@ -38,6 +39,18 @@ class OutsideSample(NamedTuple):
 def yama_restricts() -> bool:
     """Whether a process may read only its descendants, and those that have allowed it to."""
     return files.read(_YAMA).strip() == "1"
+
+
+def limits_from_outside() -> str | None:
+    """For `aco doctor`: what would keep aco from reading programs that do not import it."""
+    if not find_py_spy():
+        return _NO_PY_SPY
+    if os.geteuid() != 0 and yama_restricts():
+        return (
+            "of programs that do not import aco, only one that `aco record` starts can be read, "
+            "and not its children. Run aco as root, or set kernel.yama.ptrace_scope to 0."
+        )
+    return None
 
 
 def _how_to_get_the_right(pid: int) -> str:
@@ -124,7 +137,7 @@ class OutsideSampler:
             if not _runs_python(self._pid):
                 return False
             if not (program := find_py_spy()):
-                self.problem = "py-spy, which reads Python stacks, is missing. pip install py-spy."
+                self.problem = _NO_PY_SPY
             elif not _turns.acquire(blocking=False):
                 self.problem = f"Python stacks are read from {_MOST_PROCESSES} processes at most."
             else:

@@ -1,6 +1,7 @@
 """What the sampler says of threads and tasks. Python's own frames give the expected values."""
 
 import asyncio
+import contextlib
 import contextvars
 import itertools
 import re
@@ -138,6 +139,33 @@ def test_a_suspended_step_tells_what_it_awaits_and_what_held_its_loop(session, b
     assert first(session, "Event.wait", role="loop")["functions"][2] == blocker.__qualname__
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_step_that_a_context_manager_opens_tells_what_its_block_awaits(
+    session, background, is_async
+):
+    @contextlib.contextmanager
+    def request():
+        with aco.trace("request"):
+            yield
+
+    @contextlib.asynccontextmanager
+    async def async_request():
+        with aco.trace("request"):
+            yield
+
+    async def handle(done):
+        async with contextlib.AsyncExitStack() as stack:
+            if is_async:
+                await stack.enter_async_context(async_request())
+            else:
+                stack.enter_context(request())
+            await query(done)
+
+    background(lambda done: asyncio.run(handle(done)))
+    row = first(session, "sleep", state="awaiting", step="request")
+    assert row["functions"] == ["sleep", "query", handle.__qualname__]
+
+
 def test_a_step_that_waits_for_its_own_task_tells_what_that_awaits(session, background):
     async def handle(done):
         with aco.trace("request"):
@@ -196,7 +224,7 @@ def test_the_rows_of_an_overdue_step_tile_it_at_the_default_rate():
     rows = samples(recording.session, step_id=step["step_id"])
     # The routine rate alone would give four.
     assert len(rows) > 8
-    assert rows[0]["start_ns"] == step["start_ns"]
+    assert (rows[0]["start_ns"], rows[-1]["end_ns"]) == (step["start_ns"], step["end_ns"])
     assert all(one["end_ns"] == other["start_ns"] for one, other in itertools.pairwise(rows))
     in_fault = sum(row["ns"] for row in rows if row["functions"][0] == fault.__qualname__)
     assert in_fault == pytest.approx(step["end_ns"] - step["start_ns"], rel=0.2)

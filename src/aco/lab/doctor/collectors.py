@@ -10,6 +10,7 @@ from pathlib import Path
 from aco._native import disabled, span, trace
 from aco.collect.gpu import cuda, hub, rocm
 from aco.collect.registry import COLLECTORS, LiveCollector
+from aco.collect.stacks_outside import limits_from_outside
 from aco.config.settings import Settings
 from aco.errors import HostError
 from aco.host.gpus import HOW_TO_GET_KERNELS, NO_GPU, vendors
@@ -21,7 +22,7 @@ from aco.store.progress import Progress
 from aco.store.scratch import scratch_folder
 
 # These settings switch off the costly collectors.
-_QUIET = {"kernels": False, "sample_hz": 0, "gpu_hz": 0}
+_QUIET = {"kernels": False, "sample_hz": 0, "gpu_hz": 0, "stack_hz": 0}
 _SAMPLE_HZ, _SAMPLING_S = 100, 0.1
 _LONGEST_SAMPLING_S = 5
 _GPU_FIX = (
@@ -57,6 +58,22 @@ def _record_step(out: str) -> str:
 def _record_collection(out: str) -> str:
     with recorded(out, **_QUIET) as folder, trace("step"):
         gc.collect()
+    return str(folder)
+
+
+def _record_stacks(out: str) -> str:
+    from aco.collect import recorders
+    from aco.spool.assemble import assemble
+
+    with recorded(out, **_QUIET | {"stack_hz": _SAMPLE_HZ}) as folder, trace("step"):
+        # On a busy host the sampler's thread may take a while to start.
+        deadline = time.monotonic() + _LONGEST_SAMPLING_S
+        while time.monotonic() < deadline:
+            time.sleep(_SAMPLING_S)
+            recorders.flush()
+            session, _ = assemble(folder)
+            if session.table("stacks").num_rows or session.metadata.collectors["stacks"].reason:
+                break
     return str(folder)
 
 
@@ -112,12 +129,16 @@ def _tracers(settings: Settings) -> str:
 _TRIALS: dict[str, Callable[[str], str]] = {
     "steps": _record_step,
     "gc": _record_collection,
+    "stacks": _record_stacks,
     "kernels": _record_runtime_start,
     "telemetry": _record_telemetry,
     "nvtx": record_a_range,
 }
 # What to add to the report of a collector that works.
-_DETAILS = {"kernels": _tracers}
+_DETAILS: dict[str, Callable[[Settings], str | None]] = {
+    "kernels": _tracers,
+    "stacks": lambda _: limits_from_outside(),
+}
 
 
 def try_collectors(settings: Settings, progress: Progress) -> list[CollectorReport]:

@@ -22,7 +22,7 @@ class CpuBudget {
   }
 
   // By how much to stretch the periods of routine samples, and of those of overdue steps.
-  double routine_stretch() const noexcept { return stretch(0.9, 0.4, 10); }
+  double routine_stretch() const noexcept { return stretch(0.9, 0.6, 5) * stretch(0.6, 0.3, 6); }
   double overdue_stretch() const noexcept { return stretch(0.3, 0, 8); }
   // How long to do nothing at all.
   int64_t debt_ns() const noexcept {

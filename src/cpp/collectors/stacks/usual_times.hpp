@@ -10,6 +10,9 @@
 
 namespace aco::stacks {
 
+// A step that is late by less is not worth extra samples.
+constexpr int64_t kLeastDelay = 8 * kMillisecond;
+
 struct UsualTime {
   int64_t median_ns;
   int64_t overdue_ns;  // The age at which a step is overdue.
@@ -37,8 +40,6 @@ class UsualTimes {
 
  private:
   static constexpr size_t kMostNames = 4096, kKept = 64, kFewest = 3;
-  // A step that is late by less is not worth the samples.
-  static constexpr int64_t kLeastDelay = 8 * kMillisecond;
 
   struct Recent {
     std::array<float, kKept> durations_ns;

@@ -9,6 +9,10 @@
 namespace aco::stacks {
 
 struct Frame {
+  bool operator==(const Frame& other) const noexcept {
+    return address == other.address && code == other.code && instruction == other.instruction;
+  }
+
   Address address;
   const Code* code;
   int32_t instruction;

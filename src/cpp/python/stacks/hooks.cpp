@@ -22,12 +22,17 @@ namespace {
 }  // namespace
 
 void note_coroutines(PyThreadState* thread, OpenStep& step) noexcept {
-  // The chain of exception states lists the generators and coroutines that are running. An
-  // extension's own kind of coroutine is in it too, so the sampler checks the types.
+  // The chain of exception states lists the generators and coroutines that are running.
   for (const auto* state = thread->exc_info; state->previous_item; state = state->previous_item) {
-    step.outer = reinterpret_cast<const char*>(state) - layout.generator_exceptions;
-    if (!step.inner) step.inner = step.outer;
+    const char* object = reinterpret_cast<const char*>(state) - layout.generator_exceptions;
+    // For one of Cython's coroutines, this reads the garbage collector's header before it.
+    if (field_at<PyTypeObject*>(object, offsetof(PyObject, ob_type)) != &PyCoro_Type) continue;
+    step.outer = object;
+    if (object + layout.generator_frame != current_frame_of(thread)) continue;
+    step.inner = object;
+    step.inner_code = field_at<const void*>(object, layout.generator_frame + layout.frame_code);
   }
+  if (!step.outer) return;
   using python::layout::Context;
   for (auto* context = reinterpret_cast<Context*>(thread->context); context && context->previous;
        context = reinterpret_cast<Context*>(context->previous)) {

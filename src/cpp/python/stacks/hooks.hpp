@@ -8,6 +8,7 @@
 #include <atomic>
 
 #include "collectors/stacks/signals.hpp"
+#include "collectors/stacks/usual_times.hpp"
 #include "core/recorder/recorder.hpp"
 
 namespace aco::stacks {
@@ -18,9 +19,10 @@ struct OpenStep {
   uint64_t generation;  // Of its Slot.
   const void* node;
   const void* thread;  // The PyThreadState that began it.
-  // The innermost and outermost generator or coroutine that was running then, or null.
-  const void* inner;
+  // The outermost coroutine that was running then, and the one that began the step itself, if any.
   const void* outer;
+  const void* inner;
+  const void* inner_code;
   const void* loop_context;  // With those: the thread's context between two callbacks.
   NameId name;
   uint32_t next_free;
@@ -43,6 +45,10 @@ struct StepBoard {
   OpenStep steps[kPlaces];
   // The oldest are overwritten.
   std::atomic<EndedStep> ended[kEnded];
+  // When steps ended that may have been overdue, by their id modulo the size.
+  struct {
+    std::atomic<int64_t> id, end_ns;
+  } long_ends[256];
 };
 inline StepBoard board;
 
@@ -51,7 +57,7 @@ inline bool is_on_board(uint32_t place, int64_t id) noexcept {
   return place < StepBoard::kPlaces && board.ids[place].load(std::memory_order_relaxed) == id;
 }
 
-// Fills in `inner`, `outer` and `loop_context`.
+// Fills in the fields from `outer` to `loop_context`.
 void note_coroutines(PyThreadState* thread, OpenStep& step) noexcept;
 
 // Returns the step's place, for end_step() or forget_step().
@@ -74,7 +80,7 @@ inline uint32_t begin_step(PyThreadState* thread, size_t slot_index, uint64_t ge
   OpenStep& step = board.steps[place];
   // Release, twice: the sampler keeps its copy of a step only if the id is the same on both sides.
   std::atomic_thread_fence(std::memory_order_release);
-  step = {start_ns, generation, node, thread, nullptr, nullptr, nullptr, name, 0};
+  step = {start_ns, generation, node, thread, nullptr, nullptr, nullptr, nullptr, name, 0};
   if (thread->exc_info->previous_item) note_coroutines(thread, step);
   board.ids[place].store(id, std::memory_order_release);
   // One system call, for the first step after seconds without any.
@@ -102,6 +108,13 @@ inline void end_step(uint32_t& place, int64_t end_ns) noexcept {
       {step.name, static_cast<float>(end_ns - step.start_ns)}, std::memory_order_relaxed);
   // Release: the sampler that sees the count sees the duration.
   board.ended_count.store(count + 1, std::memory_order_release);
+  if (end_ns - step.start_ns > kLeastDelay) {
+    const int64_t id = board.ids[place].load(std::memory_order_relaxed);
+    auto& end = board.long_ends[static_cast<uint64_t>(id) % std::size(board.long_ends)];
+    end.end_ns.store(end_ns, std::memory_order_relaxed);
+    // Release: the sampler that sees the id sees the time.
+    end.id.store(id, std::memory_order_release);
+  }
   forget_step(place);
 }
 

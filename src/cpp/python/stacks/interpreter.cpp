@@ -37,11 +37,7 @@ bool layout_holds(PyThreadState* thread) {
   }
   PyFrameObject* frame = PyEval_GetFrame();
   if (!frame) return true;
-#if PY_VERSION_HEX >= 0x030D0000
-  const Address top = address_of(thread->current_frame);
-#else
-  const Address top = address_of(thread->cframe->current_frame);
-#endif
+  const Address top = address_of(current_frame_of(thread));
   PyCodeObject* code = PyFrame_GetCode(frame);
   Py_DECREF(code);  // The frame keeps it.
   return untagged(value_at<Address>(top + layout.frame_code)) == address_of(code) &&

@@ -25,6 +25,15 @@ inline std::atomic<Address> task_set = 0;
 
 bool is_finalizing() noexcept;
 
+// For the calling thread only.
+inline const void* current_frame_of(const PyThreadState* thread) noexcept {
+#if PY_VERSION_HEX >= 0x030D0000
+  return thread->current_frame;
+#else
+  return thread->cframe->current_frame;
+#endif
+}
+
 inline Address type_of(const OwnMemory& memory, Address object) noexcept {
   return object ? memory.word_at(object + offsetof(PyObject, ob_type)) : 0;
 }

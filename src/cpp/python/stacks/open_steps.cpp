@@ -14,7 +14,7 @@ void OpenSteps::catch_up(uint32_t index) {
   const int64_t id = board.ids[index].load(std::memory_order_acquire);
   if (id == place.id) return;
   Step& step = steps_[index];
-  if (step.held) writer_.write(*step.held);
+  if (step.held || step.last_row) ended_.push_back(step);
   step = {};
   place = {};
   if (id == 0) return;

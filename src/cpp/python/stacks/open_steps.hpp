@@ -19,6 +19,9 @@ struct Step : OpenStep {
   int64_t sampled_ns = 0, covered_ns = 0;  // Its latest sample, and the end of its latest row.
   // A first row that reaches back before the step. It is cut if the step turns out to be overdue.
   std::optional<StackSampleRecord> held;
+  // Once it is overdue. It is repeated up to the step's end.
+  std::optional<StackSampleRecord> last_row;
+  uintptr_t last_thread = 0;
 
   // What the latest sample showed, and since when.
   int64_t stack_id = kNull, cpu_ns = kNull;
@@ -51,6 +54,8 @@ class OpenSteps {
   size_t count_on(const void* thread);
 
   void schedule(const Step& step, int64_t due_ns, int64_t rests_until_ns) noexcept;
+  // Those that have ended since the last call, and have a row still to write.
+  std::vector<Step> take_ended() noexcept { return std::exchange(ended_, {}); }
   void write_held_rows();
 
  private:
@@ -68,7 +73,7 @@ class OpenSteps {
   UsualTimes usual_times_;
   uint32_t ended_seen_;
   std::vector<Place> places_;
-  std::vector<Step> steps_;
+  std::vector<Step> steps_, ended_;
   std::vector<uint32_t> overdue_, awake_;
   std::unordered_map<const void*, size_t> counts_by_thread_;
   size_t count_ = 0;

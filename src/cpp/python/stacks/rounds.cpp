@@ -2,12 +2,14 @@
 
 #include <unistd.h>
 
+#include "collectors/stacks/thread_activity.hpp"
 #include "python/stacks/interpreter.hpp"
 
 namespace aco::stacks {
 namespace {
 
 constexpr size_t kThreadsInRound = 48, kMostLoops = 8;
+constexpr int64_t kScanEvery = 5 * kMillisecond;
 constexpr int64_t kFirstDumpAfter = 2 * kSecond, kLongestDumpPause = 60 * kSecond;
 
 bool contains(const std::vector<Address>& addresses, Address wanted) noexcept {
@@ -32,17 +34,27 @@ Rounds::Rounds(OwnMemory& memory, OpenSteps& steps, SampleWriter& writer, uint64
       gil_role_(writer.name("gil")),
       other_role_(writer.name("other")) {}
 
-void Rounds::begin(int64_t now_ns, bool is_thorough) {
+void Rounds::begin(int64_t now_ns, Scan scan) {
   now_ns_ = now_ns;
   since_ns_ = waiting_since_ns_ = kNull;
   wanted_loops_.clear();
-  helpers_.clear();
-  in_generators_.clear();
   frames_.trim();
-  threads_.scan(is_thorough ? SIZE_MAX : kThreadsInRound);
-  for (auto& [address, thread] : threads_.all()) {
-    if (thread.step_id != kNull) helpers_.insert({thread.step_id, &thread});
-    if (thread.runs_generator) in_generators_.push_back(&thread);
+  threads_.forget_readings();
+  // A thorough scan may take a two-thousandth of the time.
+  const bool is_thorough = scan == Scan::All || (scan == Scan::Eager && now_ns >= thorough_at_ns_);
+  if (is_thorough || now_ns - scanned_ns_ >= kScanEvery) {
+    const int64_t began_ns = read_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    threads_.scan(is_thorough ? SIZE_MAX : kThreadsInRound);
+    if (is_thorough) {
+      thorough_at_ns_ = now_ns + 2000 * (read_clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns);
+    }
+    scanned_ns_ = now_ns;
+    helpers_.clear();
+    in_generators_.clear();
+    for (auto& [address, thread] : threads_.all()) {
+      if (thread.step_id != kNull) helpers_.emplace_back(thread.step_id, &thread);
+      if (thread.runs_generator) in_generators_.push_back(&thread);
+    }
   }
   gil_holder_ = threads_.gil_holder();
 }
@@ -62,8 +74,8 @@ bool Rounds::works_for(const Thread& thread, const Sight& sight, const Step& ste
 std::vector<Rounds::Reading> Rounds::read(const Step& step, const python::Node& node,
                                           bool insists) {
   std::vector<Thread*> candidates = {&threads_.at(address_of(step.thread))};
-  for (auto [helper, end] = helpers_.equal_range(step.id); helper != end; ++helper) {
-    candidates.push_back(helper->second);
+  for (const auto& [step_id, helper] : helpers_) {
+    if (step_id == step.id) candidates.push_back(helper);
   }
   // Any thread may resume a generator.
   if (node.generator) {
@@ -76,19 +88,31 @@ std::vector<Rounds::Reading> Rounds::read(const Step& step, const python::Node& 
     const Sight* sight = threads_.look_at(**next, now_ns_);
     if (sight && works_for(**next, *sight, step, node, insists)) readings.push_back({*next, sight});
   }
-  if (step.outer && (readings.empty() || readings.front().thread != candidates.front()) &&
-      type_of(memory_, address_of(step.outer)) != address_of(&PyGen_Type)) {
+  if (step.outer && (readings.empty() || readings.front().thread != candidates.front())) {
     wanted_loops_[address_of(step.thread)] = address_of(step.loop_context);
   }
-  Frames frames;
-  if (readings.empty() &&
-      tasks_.read_suspended(step, step.id, node, now_ns_, frames, suspended_.scope)) {
-    suspended_.state = State::Awaiting;
-    suspended_.tid = candidates.front()->sight.tid;
-    suspended_.describe(frames, writer_, now_ns_);
-    if (suspended_.stack_id != kNull) readings.push_back({nullptr, &suspended_});
+  if (readings.empty() && read_suspended(step, node, candidates.front()->sight.tid)) {
+    readings.push_back({nullptr, &suspended_});
   }
   return readings;
+}
+
+bool Rounds::read_suspended(const Step& step, const python::Node& node, int32_t tid) {
+  constexpr int kTries = 4;
+  Frames frames, earlier;
+  for (int tries = 0; tries < kTries; ++tries, earlier = std::move(frames)) {
+    const int64_t cpu_ns = thread_cpu_ns(tid);
+    if (!tasks_.read_suspended(step, step.id, node, now_ns_, frames, suspended_.scope))
+      return false;
+    // If its loop ran meanwhile, the task may have moved on in the middle of the reading.
+    if (thread_cpu_ns(tid) != cpu_ns && frames != earlier) continue;
+    suspended_.state = State::Awaiting;
+    suspended_.tid = tid;
+    suspended_.describe(frames, writer_, now_ns_);
+    return suspended_.stack_id != kNull;
+  }
+  writer_.lose("torn");
+  return false;
 }
 
 void Rounds::judge_progress(Step& step, const python::Node& node,
@@ -171,6 +195,10 @@ bool Rounds::sample(Step& step, int64_t since_ns, bool insists) {
     row->step_name = node->name;
     if (reading.sight->scope.step_id == step.id) row->span_id = reading.sight->scope.span_id;
     row->stalled_ns = now_ns_ - step.progressed_ns;
+    if (is_overdue) {
+      step.last_row = row;
+      step.last_thread = reading.thread ? reading.thread->address : 0;
+    }
     if (row->start_ns < step.start_ns && !step.held && !insists) {
       step.held = row;
     } else {
@@ -189,7 +217,7 @@ void Rounds::sample_bystander(Address address, NameId role, int64_t since_ns) {
   const Sight* sight = thread.covered_ns < now_ns_ ? threads_.look_at(thread, now_ns_) : nullptr;
   if (!sight) return;
   if (Step* step = steps_.at(sight->scope.place); step && step->id == sight->scope.step_id) {
-    helpers_.insert({step->id, &thread});
+    helpers_.emplace_back(step->id, &thread);
     sample(*step, since_ns);
   } else if (const auto row = make_row({&thread, sight}, role, since_ns)) {
     writer_.write(*row);
@@ -204,11 +232,30 @@ void Rounds::sample_busy_threads() {
     auto next = all.upper_bound(busy_cursor_);
     Thread& thread = (next == all.end() ? all.begin() : next)->second;
     busy_cursor_ = thread.address;
-    const Sight* sight = threads_.look_at(thread, now_ns_);
-    if (sight && !sight->scope.place && thread.ran_ns >= waiting_since_ns_ &&
-        !loops_.count(thread.address)) {
-      sample_bystander(thread.address, other_role_, since_ns_);
+    if (thread.step_id != kNull || loops_.count(thread.address)) continue;
+    threads_.check_for_running(thread, now_ns_);
+    const Sight* sight =
+        thread.ran_ns >= waiting_since_ns_ ? threads_.look_at(thread, now_ns_) : nullptr;
+    if (sight && !sight->scope.place) sample_bystander(thread.address, other_role_, since_ns_);
+  }
+}
+
+void Rounds::finish_ended_steps() {
+  for (Step& step : steps_.take_ended()) {
+    if (step.held) writer_.write(*step.held);
+    const auto& end = board.long_ends[static_cast<uint64_t>(step.id) % std::size(board.long_ends)];
+    // Acquire: see end_step().
+    if (!step.last_row || end.id.load(std::memory_order_acquire) != step.id) continue;
+    // The last sample is the best guess for the rest, unless it saw less than half of the step.
+    StackSampleRecord row = *step.last_row;
+    const int64_t end_ns = std::min(end.end_ns.load(), 2 * row.end_ns - step.start_ns);
+    row.start_ns = std::exchange(row.end_ns, end_ns);
+    if (step.last_thread) {
+      int64_t& covered_ns = threads_.at(step.last_thread).covered_ns;
+      row.start_ns = std::max(row.start_ns, covered_ns);
+      covered_ns = std::max(covered_ns, end_ns);
     }
+    if (row.start_ns < row.end_ns) writer_.write(row);
   }
 }
 

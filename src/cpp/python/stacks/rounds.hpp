@@ -14,11 +14,14 @@ class Rounds {
   Rounds(OwnMemory& memory, OpenSteps& steps, SampleWriter& writer, uint64_t generation,
          int64_t opened_ns);
 
-  // `is_thorough` has it look at all threads for those that work for steps, and not just at some.
-  void begin(int64_t now_ns, bool is_thorough);
+  // How many threads to check for steps' contexts: some, all if that is affordable, or all.
+  enum class Scan { Some, Eager, All };
+  void begin(int64_t now_ns, Scan scan);
   // A routine sample of a step without rows reaches back to `since_ns`. False if the step ended
   // meanwhile. `insists` gives a step from aco.begin its thread's stack even if it is one of many.
   bool sample(Step& step, int64_t since_ns, bool insists = false);
+  // Writes the last rows of the steps that have ended.
+  void finish_ended_steps();
   // Samples the threads that the steps of this round may be waiting for.
   void finish();
   // While no step is open: the event loops that steps were on. They may be holding requests up.
@@ -40,6 +43,8 @@ class Rounds {
   bool works_for(const Thread& thread, const Sight& sight, const Step& step,
                  const python::Node& node, bool insists);
   std::vector<Reading> read(const Step& step, const python::Node& node, bool insists);
+  // Fills in `suspended_`. `tid` is that of the thread that began the step.
+  bool read_suspended(const Step& step, const python::Node& node, int32_t tid);
   void judge_progress(Step& step, const python::Node& node, const std::vector<Reading>& readings);
   // Empty if the thread's rows already cover this time.
   std::optional<StackSampleRecord> make_row(const Reading& reading, NameId role, int64_t since_ns);
@@ -62,11 +67,14 @@ class Rounds {
   Address busy_cursor_ = 0;
   bool wishes_dump_ = false;
 
+  // As of the latest scan: the threads that have a step's context, and those in generators.
+  std::vector<std::pair<int64_t, Thread*>> helpers_;
+  std::vector<Thread*> in_generators_;
+  int64_t scanned_ns_ = 0, thorough_at_ns_ = 0;
+
   // Of this round.
   int64_t now_ns_ = 0;
   Address gil_holder_ = 0;
-  std::multimap<int64_t, Thread*> helpers_;
-  std::vector<Thread*> in_generators_;
   Sight suspended_;
   // The start of the shortest row, and the loops on which steps were suspended.
   int64_t since_ns_ = kNull;

@@ -65,6 +65,8 @@ class Sampler {
         park(wakes);
       }
     }
+    steps_.look(boot_ns());
+    rounds_.finish_ended_steps();
     steps_.write_held_rows();
     writer_.report_losses();
   }
@@ -98,6 +100,7 @@ class Sampler {
     budget_.update(now, own_cpu_ns() - dumps_cpu_ns_,
                    std::clamp(recorder_.terms().budget.load(), kShare / 10, share_));
     steps_.look(now);
+    rounds_.finish_ended_steps();
     if (steps_.is_active()) active_ns_ = now;
     if (const uint32_t count = board.left_out.exchange(0)) writer_.lose("too_many_steps", count);
     const uint32_t dumps = signals.dumps;
@@ -132,14 +135,10 @@ class Sampler {
   }
 
   void take_round(int64_t now, bool is_routine) {
-    constexpr int64_t kThoroughEvery = 200 * kMillisecond;
-    const bool is_thorough = !steps_.overdue().empty() && budget_.overdue_stretch() == 1 &&
-                             now >= thorough_ns_ + kThoroughEvery;
-    if (is_thorough) thorough_ns_ = now;
     // After the whole process has been stopped, one sample must not stand for all that time.
-    const int64_t interval_ns = std::min(now - routine_was_ns_, 20 * period_ns_);
+    const int64_t interval_ns = std::min(now - routine_was_ns_, 50 * period_ns_);
     if (steps_.count() == 0 && !rounds_.knows_loops()) return;
-    rounds_.begin(now, is_thorough);
+    rounds_.begin(now, steps_.overdue().empty() ? Rounds::Scan::Some : Rounds::Scan::Eager);
     for (const uint32_t place : steps_.overdue()) sample(place, now, now - interval_ns, 1);
     if (is_routine) {
       // Of a crowd, only some are sampled, and each stands for more time.
@@ -161,25 +160,28 @@ class Sampler {
     }
   }
 
+  bool is_crowded() const noexcept { return steps_.count() > 4 * kStepsInRound; }
+
   void schedule(const Step& step, int64_t now) {
     int64_t due_ns = step.overdue_at_ns;
     if (now >= due_ns) {
       // The error is then the same share of any delay.
       const int64_t period = std::max(kShortestPeriod, (now - due_ns) / 12);
-      due_ns = period < period_ns_ ? now + scaled(period, budget_.overdue_stretch()) : INT64_MAX;
+      const bool is_worth_it = period < period_ns_ && (step.usual || !is_crowded());
+      due_ns = is_worth_it ? now + scaled(period, budget_.overdue_stretch()) : INT64_MAX;
     }
     // What stays the same is sampled less and less often, and so is a step that is stuck.
     const int64_t stalled_ns = now - step.progressed_ns;
     const bool is_stuck = step.usual && stalled_ns > kLongestRest + 100 * step.usual->median_ns;
     const int64_t still_ns = is_stuck ? stalled_ns : now - step.changed_ns;
-    const int64_t rest_ns = still_ns / (steps_.count() > 4 * kStepsInRound ? 4 : 32);
+    const int64_t rest_ns = still_ns / (is_crowded() ? 4 : 32);
     steps_.schedule(step, due_ns, rest_ns > period_ns_ ? now + std::min(rest_ns, kLongestRest) : 0);
   }
 
   void dump(int64_t now) {
     const int64_t began_ns = own_cpu_ns();
     const int64_t since_ns = now - std::min(period_ns_, kSecond);
-    rounds_.begin(now, true);
+    rounds_.begin(now, Rounds::Scan::All);
     for (const uint32_t place : steps_.oldest(dump_is_asked_ ? kStepsInDump : kStepsInRound)) {
       if (Step* step = steps_.at(place)) rounds_.sample(*step, since_ns, true);
     }
@@ -202,7 +204,7 @@ class Sampler {
   CpuBudget budget_;
   std::minstd_rand random_;
   size_t turn_ = 0;
-  int64_t active_ns_ = 0, routine_at_ns_ = 0, routine_was_ns_ = 0, thorough_ns_ = 0;
+  int64_t active_ns_ = 0, routine_at_ns_ = 0, routine_was_ns_ = 0;
   // A dump samples every thread. It is asked for from outside, or wished for because of a step.
   uint32_t dumps_seen_ = signals.dumps;
   bool dump_is_asked_ = false, dump_is_wished_ = false;

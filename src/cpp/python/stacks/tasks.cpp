@@ -94,21 +94,21 @@ bool Tasks::waits_for_tasks(const AwaitChain& chain) {
 }
 
 bool Tasks::read_own(const OpenStep& step, const python::Node& node, AwaitChain& chain) {
-  const Address holder =
-      node.generator ? address_of(node.generator) - layout.generator_exceptions : 0;
-  if (step.outer && frames_.follow_awaits(address_of(step.outer), chain) &&
-      (!holder || has_generator(chain.frames, holder))) {
-    // An eager task begins inside the coroutine that made it, and then leaves it.
-    AwaitChain own;
-    if (step.inner && !has_generator(chain.frames, address_of(step.inner)) &&
-        frames_.follow_awaits(address_of(step.inner), own)) {
-      chain = std::move(own);
-    }
-    return true;
+  // The generator or coroutine that holds the step, if that is known and it is still there.
+  Address holder = address_of(step.inner);
+  if (node.generator) {
+    holder = address_of(node.generator) - layout.generator_exceptions;
+  } else if (holder && memory_.word_at(holder + layout.generator_frame + layout.frame_code) !=
+                           address_of(step.inner_code)) {
+    holder = 0;
   }
-  chain = {};
-  const Address other = holder ? holder : address_of(step.inner);
-  return other && frames_.follow_awaits(other, chain);
+  const bool has_chain = step.outer && frames_.follow_awaits(address_of(step.outer), chain);
+  if (!holder || (has_chain && has_generator(chain.frames, holder))) return has_chain;
+  // A generator that has yielded is in no chain. An eager task leaves the coroutine that made it.
+  AwaitChain own;
+  if (!frames_.follow_awaits(holder, own)) return has_chain && !node.generator;
+  chain = std::move(own);
+  return true;
 }
 
 bool Tasks::read_suspended(const OpenStep& step, int64_t step_id, const python::Node& node,

@@ -55,7 +55,6 @@ std::optional<Address> Threads::update(Thread& thread) {
 }
 
 void Threads::scan(size_t most) {
-  forget_readings();
   // An ended thread's memory may look alive, so only the whole list shows that it has gone.
   const bool lists_all = threads_.size() <= most || threads_.size() > 2 * count_when_listed_;
   std::map<Address, Thread> listed;
@@ -96,7 +95,7 @@ bool Threads::read(Thread& thread, int64_t now_ns) {
     }
     sight.tid = static_cast<int32_t>(state.native_thread_id);
     sight.context = address_of(state.context);
-    sight.cpu_ns = thread_cpu_ns(sight.tid);
+    thread.cpu_ns = sight.cpu_ns = thread_cpu_ns(sight.tid);
     const bool is_whole = frames_.walk(thread.address, frames);
     if (is_whole && frames.empty()) return false;
     has_run = sight.cpu_ns == kNull || thread_cpu_ns(sight.tid) != sight.cpu_ns;
@@ -125,12 +124,16 @@ bool Threads::read(Thread& thread, int64_t now_ns) {
   return sight.stack_id != kNull;
 }
 
+void Threads::check_for_running(Thread& thread, int64_t now_ns) const noexcept {
+  const int64_t cpu_ns = thread_cpu_ns(thread.sight.tid);
+  if (std::exchange(thread.cpu_ns, cpu_ns) != cpu_ns || cpu_ns == kNull) thread.ran_ns = now_ns;
+}
+
 const Sight* Threads::look_at(Thread& thread, int64_t now_ns) {
   if (std::exchange(thread.checked_round, round_) != round_) {
-    const Sight& last = thread.sight;
-    const bool has_run = last.cpu_ns == kNull || thread_cpu_ns(last.tid) != last.cpu_ns;
-    if (has_run) thread.ran_ns = now_ns;
-    if (has_run || now_ns - thread.seen_ns > SampleWriter::kIdsLast / 2) {
+    check_for_running(thread, now_ns);
+    if (thread.cpu_ns == kNull || thread.cpu_ns != thread.sight.cpu_ns ||
+        now_ns - thread.seen_ns > SampleWriter::kIdsLast / 2) {
       thread.seen_ns = read(thread, now_ns) ? now_ns : 0;
     }
   }

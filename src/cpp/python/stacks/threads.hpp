@@ -42,7 +42,8 @@ struct Thread {
   Sight sight;
   int64_t seen_ns = 0;
   uint64_t checked_round = 0;
-  int64_t ran_ns = 0;      // When it was last found to have used the CPU.
+  // Its CPU time, and when that was last found to have grown.
+  int64_t cpu_ns = kNull, ran_ns = 0;
   int64_t covered_ns = 0;  // The end of its latest row.
 };
 
@@ -59,8 +60,10 @@ class Threads {
   std::map<Address, Thread>& all() noexcept { return threads_; }
 
   // Null if the thread has no Python frames, or the reading was torn, which is counted. It gives
-  // the same reading until the next scan.
+  // the same reading until forget_readings().
   const Sight* look_at(Thread& thread, int64_t now_ns);
+  // Updates `ran_ns`, without reading the thread.
+  void check_for_running(Thread& thread, int64_t now_ns) const noexcept;
   void forget_readings() noexcept { ++round_; }
   // The PyThreadState that holds the GIL, or 0.
   Address gil_holder() const noexcept;
