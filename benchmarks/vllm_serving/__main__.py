@@ -37,5 +37,6 @@ with ExitStack() as stack:
         with watched.beside_the_daemon(options) as (daemon, server):
             if "healthy" in chosen:
                 watched.healthy(options, daemon, server)
+                watched.slowed(options, daemon, server)
             if "throughput" in chosen:
                 watched.throughput(options, server)

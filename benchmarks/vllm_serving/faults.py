@@ -6,8 +6,8 @@ import threading
 from contextlib import ExitStack
 
 # With blocks of 128 tokens, of which vLLM keeps one, the cache holds seven.
-FLAGS = [
-    *("--num-gpu-blocks-override", "8"),
+SMALL_CACHE = ["--num-gpu-blocks-override", "8"]
+SLOW_CODE = [
     *("--scheduler-cls", "benchmarks.vllm_serving.slow_code.SlowScheduler"),
     *("--worker-cls", "benchmarks.vllm_serving.slow_code.SlowWorker"),
 ]

@@ -15,10 +15,8 @@ from benchmarks.vllm_serving.server import serving
 def run(options):
     folder, aco = options.folder, options.environment / "bin/aco"
     prefix = [aco, "record", "--out", folder / "recorded", "--"]
-    trials = []
-    with serving(
-        options.environment, folder / "record.log", *faults.FLAGS, prefix=prefix
-    ) as server:
+    flags, trials = [*faults.SMALL_CACHE, *faults.SLOW_CODE], []
+    with serving(options.environment, folder / "record.log", *flags, prefix=prefix) as server:
         client = server.ready()
         for trial in range(options.trials):
             for fault in faults.FAULTS:

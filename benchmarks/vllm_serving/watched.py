@@ -8,11 +8,13 @@ import numpy as np
 from support.running_daemon import running_daemon
 
 from benchmarks.harness import median_with_bounds, note, target
+from benchmarks.vllm_serving.faults import SLOW_CODE, SLOW_FUNCTIONS
 from benchmarks.vllm_serving.server import serving
 
 # The share of the time that the engine would be busy if no two requests shared a step.
 LOAD = 0.9
 ROUNDS = 30
+FAULT_S = 90
 
 
 @contextmanager
@@ -20,7 +22,7 @@ def beside_the_daemon(options):
     with running_daemon(probes="auto") as daemon:
         variables = {key: daemon.variables[key] for key in ("ACO_SOCKET", "ACO_RING_DIR")}
         log = options.folder / "watched.log"
-        with serving(options.environment, log, ACO_VLLM="1", **variables) as server:
+        with serving(options.environment, log, *SLOW_CODE, ACO_VLLM="1", **variables) as server:
             yield daemon, server
         daemon.stop()
         shutil.copytree(daemon.lake, options.folder / "lake", dirs_exist_ok=True)
@@ -44,19 +46,37 @@ def healthy(options, daemon, server):
     # An incident is announced once it has been analysed.
     time.sleep(20)
     service, incidents = daemon.service("vllm"), daemon.status().incidents
-    counted = next(step.count for step in service.steps if step.name == "vllm.request")
-    note("requests: sent, and counted by the daemon", f"{len(client.answers)}, {counted}")
+    [live] = [step.serving for step in service.steps if step.name == "vllm.request"]
+    metrics = client.metrics()
+    wrong = abs(live.requests - metrics["request_success_total"])
+    wrong += abs(live.output_tokens - metrics["generation_tokens_total"])
+    label = f"{live.requests:,} requests, {live.output_tokens:,} tokens: difference from /metrics"
+    target(label, wrong, at_most=0, digits=0)
     note("processes of the service", len(service.processes))
     for incident in incidents:
         print(f"    {incident.trigger}: {incident.message}")
     target(f"incidents in {options.minutes:g} minutes", len(incidents), at_most=0, digits=0)
 
 
+def slowed(options, daemon, server):
+    """A control: the daemon that stayed silent does notice a slow function in the worker."""
+    client, known = server.client, {own.path for own in daemon.status().incidents}
+    switch, end, found = options.folder / SLOW_FUNCTIONS[1], time.monotonic() + FAULT_S, []
+    switch.touch()
+    while not found and time.monotonic() < end:
+        client.send(*mixed_sizes(client.random)).result()
+        found = [own for own in daemon.status().incidents if own.path not in known]
+    switch.unlink()
+    for incident in found:
+        print(f"    {incident.trigger}: {incident.message}\n    {incident.explanation}")
+    target("incidents once a slow function is switched on", len(found), at_least=1, digits=0)
+
+
 def throughput(options, watched):
     """Three servers take turns at the same batch. Two of them have aco installed, and off."""
     with ExitStack() as stack:
         logs = [options.folder / f"{name}.log" for name in ("plain", "control")]
-        plain = [stack.enter_context(serving(options.environment, log)) for log in logs]
+        plain = [stack.enter_context(serving(options.environment, log, *SLOW_CODE)) for log in logs]
         clients = [server.ready() for server in (*plain, watched)]
         rates = np.zeros((ROUNDS + 1, 3))
         for turn, row in enumerate(rates):
