@@ -83,7 +83,10 @@ def test_no_code_is_named_for_a_wait_for_a_cpu():
 def test_a_worker_s_code_replaces_the_wait_for_it():
     session = with_one_slow_step([("wait", f"{PYTHON}/threading.py", 3), *HANDLER], "waiting")
     session.samples(1008, 1840, REDACT, 41, tid=OTHER)
-    assert [(own.function, own.tid) for own in slowest(session)[0].code] == [("redact", OTHER)]
+    session.tables["thread_events"] = [totals(0, 1000, cpu_ms=320), totals(1000, 1840, cpu_ms=8)]
+    [step] = slowest(session)
+    assert [(own.function, own.tid) for own in step.code] == [("redact", OTHER)]
+    assert step.cause == "host_compute"
 
 
 def blocked_loop(victims):

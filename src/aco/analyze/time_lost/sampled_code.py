@@ -117,6 +117,9 @@ def with_sampled_causes(
     slept_ns = sum(caused_ns[key] for key in (ASLEEP, _BLOCKED, Cause.IO_WAIT.key, Cause.GC.key))
     unworked_ns = caused_ns[HOST_COMPUTE] - running_ns - workers_ns
     move(min(idle_ns + code.gil_ns - slept_ns, unworked_ns), [HOST_COMPUTE], ASLEEP)
-    move(running_ns - caused_ns[HOST_COMPUTE], [UNEXPLAINED], HOST_COMPUTE)
+    # A step sleeps while its worker runs, and the samples show which thread that is.
+    asleep = [ASLEEP, _BLOCKED, UNEXPLAINED]
+    awake_ns = caused_ns.total() - sum(caused_ns[key] for key in (*asleep, EVENT_LOOP))
+    move(running_ns - awake_ns, asleep, HOST_COMPUTE)
     move(idle_ns - caused_ns[ASLEEP], [UNEXPLAINED], ASLEEP)
     return caused_ns
