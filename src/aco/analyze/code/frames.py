@@ -40,6 +40,8 @@ _SELECTS = re.compile(r"/python3\.\d+t?/selectors\.py$")
 
 def short_file(file: str) -> str:
     """A file's name without its folders. The file of a package keeps the package's."""
+    if file.startswith("<frozen "):
+        return file.removeprefix("<frozen ").removesuffix(">")
     *folders, name = file.split("/")
     return "/".join([*folders[-1:], name]) if name == "__init__.py" else name
 

@@ -7,7 +7,7 @@ from rich.console import Console
 from aco.analyze.code.frames import Frame
 from aco.analyze.code.open_steps import OpenStep
 from aco.analyze.summary import Summary
-from aco.present.terminal.widgets import heading, print_rows, safe
+from aco.present.terminal.widgets import cell, heading, safe, table_of
 from aco.present.words import code, units
 from aco.present.words.frames import attributes, location
 
@@ -59,11 +59,20 @@ def print_code(console: Console, summary: Summary) -> None:
     if found.top:
         whose = "threads' time in steps" if found.in_steps else "threads' time"
         heading(console, "Top functions", f"of {units.duration(found.sampled_ns)} of {whose}")
-        print_rows(console, code.function_rows(found.top, found.sampled_ns)[:_FUNCTIONS])
+        _print_functions(console, code.function_rows(found.top, found.sampled_ns)[:_FUNCTIONS])
     if awaiting := [own for own in found.awaited if own.own_ns]:
         whole = units.duration(found.awaited_ns)
         heading(console, "Awaited", f"of {whole} in which steps were suspended")
-        print_rows(console, code.function_rows(awaiting, found.awaited_ns)[:_AWAITED])
+        _print_functions(console, code.function_rows(awaiting, found.awaited_ns)[:_AWAITED])
+
+
+def _print_functions(console: Console, rows: list[dict[str, str]]) -> None:
+    """A function and its place share a column, so that a long name cannot squeeze the figures."""
+    table = table_of("function", "self", "with libraries", "total")
+    for row in rows:
+        name = cell(row["function"]).append(safe(f"  {row['at']}", "dim"))
+        table.add_row(name, row["self"], row["with libraries"], row["total"])
+    console.print(table)
 
 
 def print_memory(console: Console, summary: Summary) -> None:
