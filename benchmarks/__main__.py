@@ -42,6 +42,8 @@ BENCHMARKS = [
     "counters",
     "advice",
     "peers",
+    "code_scoreboard",
+    "traffic",
     "asgi",
     "cases",
     "xla",
