@@ -93,7 +93,7 @@ def blocked_loop(victims):
     session = Sampled().usual_steps(stack=AWAITS, state="awaiting")
     for start in range(990, 990 + victims):
         session.samples(start, 1420, AWAITS, session.step(start, 1420), "awaiting")
-    blocker = session.step(1000, 1400)
+    blocker = session.step(1000, 1400, request_id="7f3")
     session.samples(1000, 1400, BLOCKS, blocker, "waiting")
     session.samples(1400, 1420, PREDICT + LOOP, role="loop")
     session.tables["thread_events"] = [totals(0, 1500, cpu_ms=30)]
@@ -126,10 +126,19 @@ def test_a_long_await_is_not_blamed_on_a_block_that_it_slept_through():
 
 def test_a_request_that_waited_in_the_socket_names_what_held_the_loop():
     session, _ = blocked_loop(victims=0)
-    late = session.step(1100, 1428, loop_wait_ns=320 * MS)
-    session.samples(1420, 1428, AWAITS, late, "awaiting")
+    # Nothing sampled the short requests that were served before it.
+    late = session.step(1100, 1468, loop_wait_ns=360 * MS)
+    session.samples(1460, 1468, AWAITS, late, "awaiting")
     step = next(step for step in slowest(session) if step.step_id == late)
     assert (step.cause, step.code[0].function, step.standing_out) == ("event_loop", "load", [])
+    assert "held the event loop for request 7f3." in slow_step(step)
+
+
+def test_what_the_loop_ran_after_a_step_did_not_hold_it_up():
+    session = Sampled().usual_steps(stack=AWAITS, state="awaiting")
+    session.samples(1000, 1060, AWAITS, session.step(1000, 1060), "awaiting")
+    session.samples(1060, 1062, BLOCKS, role="loop", start_ns=timed(1010, 1010)["start_ns"])
+    assert [own.function for own in slowest(session)[0].code] == ["fetch"]
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from aco.analyze.code.samples import Role, SampleRows, Samples
 from aco.arrays.columns import sums
 from aco.arrays.integers import NULL
 from aco.arrays.intervals import Intervals, LaneIntervals
+from aco.store.attributes import Value
 
 _SHOWN = 5
 # A function is named from this share of the extra time, and from this much time.
@@ -31,6 +32,9 @@ class ExtraPlace(Place):
     # The thread that ran it, and the step that it worked for, if any.
     tid: int
     step_id: int | None
+    # For a holder that worked for a step: that step's name and `request_id`.
+    step_name: str | None = None
+    request_id: Value | None = None
 
 
 @dataclass(frozen=True)

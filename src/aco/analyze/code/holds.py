@@ -101,7 +101,7 @@ def loop_holds(samples: Samples, steps: StepTimes, own: OwnSamples) -> Holds:
     is_busy &= ~samples.stacks.is_loop_at_rest[rows.stacks]
     holders = LaneIntervals.flattened(lanes, rows.starts, np.where(is_busy, rows.ends, rows.starts))
     turns = _joined(holders, lanes)
-    return Holds(holders, _last_turns(replace(waits, rows=waited_for), turns, steps))
+    return Holds(holders, _while_ready(replace(waits, rows=waited_for), holders, turns, steps))
 
 
 def gil_holds(samples: Samples, steps: StepTimes, own: OwnSamples) -> Holds:
@@ -117,7 +117,7 @@ def gil_holds(samples: Samples, steps: StepTimes, own: OwnSamples) -> Holds:
     turns = _joined(holders, rows.tids)
     turns = turns[turns.lengths >= LONG_TURN_NS]
     holders = holders[turns.at(holders.lanes, holders.starts) >= 0]
-    return Holds(holders, _last_turns(replace(waits, rows=waited_for), turns, steps))
+    return Holds(holders, _while_ready(replace(waits, rows=waited_for), holders, turns, steps))
 
 
 def _joined(pieces: LaneIntervals, keys: np.ndarray) -> LaneIntervals:
@@ -129,9 +129,19 @@ def _joined(pieces: LaneIntervals, keys: np.ndarray) -> LaneIntervals:
     return replace(pieces[is_first], ends=pieces.ends[np.roll(is_first, -1)])
 
 
-def _last_turns(waits: LaneIntervals, turns: LaneIntervals, steps: StepTimes) -> LaneIntervals:
+def _while_ready(
+    waits: LaneIntervals, holders: LaneIntervals, turns: LaneIntervals, steps: StepTimes
+) -> LaneIntervals:
     """Shorten each wait to the turns that ended within a usual step's time of its end."""
-    since = waits.ends - steps.usual_ns[waits.lanes] - _SLACK_NS
+    own = steps[waits.lanes]
+    since = waits.ends - own.usual_ns - _SLACK_NS
     found = turns.at(waits.rows, since)
     starts = np.where(found >= 0, looked_up(turns.starts, found), since)
-    return replace(waits, starts=np.maximum(starts, waits.starts))
+    # A request is ready all the while that it waits to begin.
+    is_ready = waits.ends <= own.starts + own.loop_wait_ns
+    starts = np.where(is_ready, waits.starts, np.maximum(starts, waits.starts))
+    # A sample shows the moment at its end, so one that outlasts the step is no witness.
+    last = holders.at(waits.rows, waits.ends - 1)
+    is_late = looked_up(holders.ends, last) > own.ends
+    ends = np.where(is_late, looked_up(holders.starts, last), waits.ends)
+    return replace(waits, starts=starts, ends=np.maximum(ends, starts))

@@ -74,7 +74,7 @@ def find_time_lost(
     if blamed := blame(accounts, entries, measured, step_ns, heavy):
         heavy = find_heavy_steps(accounts, steps)
         blamed = blame(accounts, entries, blamed, step_ns, heavy)
-    on_loop, is_blamed = loop_loss(accounts, steps, step_ns)
+    on_loop, is_blamed = loop_loss(accounts, steps, step_ns, measured)
     if on_loop:
         measured = sorted([*measured, on_loop], key=lambda loss: -loss.ns)
         blamed = [loss for loss in measured if loss in blamed or (is_blamed and loss is on_loop)]

@@ -99,17 +99,21 @@ def _doubles_enough_steps(accounts: Accounts, lost_ns: np.ndarray) -> bool:
     )
 
 
-def loop_loss(accounts: Accounts, rows: np.ndarray, step_ns: int) -> tuple[TimeLost | None, bool]:
+def loop_loss(
+    accounts: Accounts, rows: np.ndarray, step_ns: int, others: list[TimeLost]
+) -> tuple[TimeLost | None, bool]:
     """What these steps lost to their event loops, and whether that is to be blamed.
 
     Steps on a loop overlap, so the delay is the share of `step_ns` that the loss has of them all.
+    The `others` are taken out of that first, since they also strike the loop's holder.
     """
     lost_ns = np.zeros(len(accounts.evidence.steps), np.int64)
     lost_ns[rows] = accounts.loop_delays_ns[rows]
     if not (total_ns := int(lost_ns.sum())):
         return None, False
     share = total_ns / int(accounts.evidence.steps.lengths[rows].sum())
-    loss = TimeLost(EVENT_LOOP, total_ns, round(share * step_ns), estimated=False, culprits=[])
+    delay_ns = round(share * max(step_ns - sum(loss.delay_ns for loss in others), 0))
+    loss = TimeLost(EVENT_LOOP, total_ns, delay_ns, estimated=False, culprits=[])
     return loss, share >= _BLAMED_SHARE or _doubles_enough_steps(accounts, lost_ns)
 
 

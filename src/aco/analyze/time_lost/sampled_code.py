@@ -1,10 +1,11 @@
 """What samples of stacks add to the causes: the code, and waits for an event loop or the GIL."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
-from aco.analyze.code.extra_code import ExtraCode, find_extra_code
+from aco.analyze.code.extra_code import ExtraCode, ExtraPlace, find_extra_code
 from aco.analyze.code.holds import StepTimes, loop_holds, own_samples
 from aco.analyze.code.profile import Profile, State
 from aco.analyze.time_lost.causes import EVENT_LOOP, HOST_COMPUTE, UNEXPLAINED, Cause
@@ -13,6 +14,7 @@ from aco.analyze.time_lost.gc_waits import in_timeouts_ns
 from aco.arrays.columns import ratio, sums
 from aco.arrays.integers import integers
 from aco.arrays.intervals import Intervals
+from aco.store.attributes import step_attributes
 
 # The step's own sleep. The summary counts it under `blocked`.
 ASLEEP = Cause.WAITING.key
@@ -46,12 +48,25 @@ def extra_code_of(
     asked = steps.lanes[slow], steps.starts[slow], steps.ends[slow]
     # Where a thread has no totals, nothing speaks against a wait for the GIL.
     unseen_ns = steps.lengths[slow] - totals.flattened().covered(*asked)
-    return find_extra_code(
+    found = find_extra_code(
         evidence.stack_samples,
         step_times(evidence, slow, usual_ns),
         step_times(evidence, usual, usual_ns),
         in_timeouts_ns(evidence, *asked) + unseen_ns,
         _usual_sums(evidence, int(slow[0])),
+    )
+    return replace(found, places=[_with_its_step(evidence, place) for place in found.places])
+
+
+def _with_its_step(evidence: Evidence, place: ExtraPlace) -> ExtraPlace:
+    """Name the step for which a holder worked."""
+    if place.role == "step" or place.step_id is None:
+        return place
+    steps = evidence.steps.table
+    names = steps["name"].filter(integers(steps, "step_id") == place.step_id).to_pylist()
+    [attributes] = step_attributes(evidence.bundle, [place.step_id]).values()
+    return replace(
+        place, step_name=next(iter(names), None), request_id=attributes.get("request_id")
     )
 
 

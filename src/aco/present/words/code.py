@@ -35,7 +35,9 @@ def extra_code(step: SlowStep) -> str:
 def _extra_place(found: ExtraPlace, is_first: bool) -> str:
     amount = units.duration(found.ns) + " of it" * is_first
     if found.role in _HELD:
-        return f"{amount} while {place(found)} held {_HELD[found.role]}"
+        label = {} if found.request_id is None else {"request_id": found.request_id}
+        holder = f" for {step_title(found.step_name, label)}" if found.step_name else ""
+        return f"{amount} while {place(found)} held {_HELD[found.role]}{holder}"
     return f"{amount} {_DOING[found.state]} {place(found)}"
 
 
