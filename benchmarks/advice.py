@@ -129,11 +129,24 @@ def bottleneck_of(step, folder):
 
 
 def move_onto_cpu_clock(file, wall_ns, cpu_ns):
+    """Take the time lost between two readings out of the longest stretches without an event."""
     trace = json.loads(file.read_text())
-    clocks_us = (wall_ns - trace["baseTimeNanoseconds"]) / 1000, (cpu_ns - cpu_ns[0]) / 1000
-    trace["traceEvents"] = [event for event in trace["traceEvents"] if event["ph"] == "X"]
-    for event in trace["traceEvents"]:
-        start, end = np.interp([event["ts"], event["ts"] + event["dur"]], *clocks_us).round(3)
+    trace["traceEvents"] = events = [own for own in trace["traceEvents"] if own["ph"] == "X"]
+    edges = np.array(
+        [(own["ts"] * 1000, (own["ts"] + own["dur"]) * 1000) for own in events]
+    ).round()
+    readings = wall_ns - trace["baseTimeNanoseconds"]
+    moments = np.unique([*edges.ravel(), *readings])
+    lengths, places = np.diff(moments), np.searchsorted(moments, readings)
+    for first, last, lost_ns in zip(places, places[1:], np.diff(wall_ns - cpu_ns), strict=False):
+        own = lengths[first:last]
+        # Cut the longest down to one level, which leaves the time that the thread really ran.
+        if lost_ns > 0 and len(own):
+            longest = np.sort(own)[::-1]
+            level = ((np.cumsum(longest) - lost_ns) / np.arange(1, len(own) + 1)).max()
+            np.minimum(own, max(level, 1), out=own)
+    moved = np.append(0, np.cumsum(lengths.round()))[np.searchsorted(moments, edges)] / 1000
+    for event, (start, end) in zip(events, moved.tolist(), strict=True):
         event["ts"], event["dur"] = start, round(end - start, 3)
     file.write_text(json.dumps(trace))
 

@@ -10,6 +10,7 @@ import io
 import logging
 import tempfile
 import warnings
+from collections import Counter
 
 from hta.trace_analysis import TraceAnalysis
 
@@ -23,6 +24,8 @@ TRACES = (
 )
 IDLE_PERCENT, EXPOSED_PERCENT, SMALL_PERCENT = 15, 5, 20
 SMALL_CATEGORIES = {"elementwise", "reduce"}
+# TraceLens counts copies under this operator. aco lists them apart from the kernels.
+COPY = "aten::copy_"
 # The patterns of aco's advice that answer each finding of a peer.
 ANSWERS = {
     "idle": ("launch_overhead", "host_work", "sync_in_every_step", "pageable_copy", "exposed_copy"),
@@ -53,6 +56,7 @@ def by_tracelens(file):
     percents = analysis.get_df_gpu_timeline().set_index("type")["percent"]
     operators = analysis.get_df_kernel_launchers_summary(analysis.get_df_kernel_launchers())
     is_small = operators["Categories"].map(lambda own: bool(SMALL_CATEGORIES & set(own)))
+    is_small &= operators["name"] != COPY
     return {
         "idle": percents["idle_time"] > IDLE_PERCENT,
         "collectives": percents["exposed_comm_time"] > EXPOSED_PERCENT,
@@ -75,6 +79,13 @@ def quietly(peer, file):
 def answers(finding, summary):
     patterns = [item.pattern for item in summary.bottleneck.advice if item.pattern]
     return any(pattern.startswith(ANSWERS[finding]) for pattern in patterns)
+
+
+def largest_operators(summary):
+    """The first three, since TraceLens leaves out the kernels whose launch is not in the trace."""
+    times = Counter({each.name: each.total_ns for each in summary.attribution.operators})
+    times[COPY] += summary.copies.total_ns if summary.copies else 0
+    return [name for name, _ in times.most_common(3)]
 
 
 def run():
@@ -100,8 +111,7 @@ def run():
                     print(f"    {title}: failed with {operators}")
                     continue
                 lacking = [each for each in findings if not answers(each, summary)]
-                largest = [each.name for each in summary.attribution.operators[:3]]
-                if operators and operators[0] not in largest:
+                if operators and operators[0] not in largest_operators(summary):
                     lacking.append(f"largest operator {operators[0]}")
                 found, missed = found + len(findings) + bool(operators), missed + len(lacking)
                 said = ", ".join(findings + [f"mostly {name}" for name in (operators or [])[:1]])

@@ -1,9 +1,12 @@
 """Each pattern, on tables that are small enough to work out by hand. Times are in milliseconds."""
 
 import pytest
-from support.device_traces import ADD, ALL_REDUCE, call, kernel, summary_of
-from support.scheduling import MS, steps
+from support.device_traces import ADD, ALL_REDUCE, call, kernel, session_of, summary_of
+from support.scheduling import MS, steps, timed, totals
 from support.twins import H100, TENSOR_GEMM, back_to_back, imported, operator
+
+from aco.analyze.advice.host import name_loop_holders
+from aco.analyze.advice.item import Advice
 
 SOFTMAX = "void at::native::(anonymous namespace)::cunn_SoftMaxForward<8, float>(float*)"
 MEAN = "void at::native::reduce_kernel<512, 1, at::native::ReduceOp<float, at::native::MeanOps>>()"
@@ -122,7 +125,7 @@ def test_a_pageable_copy_is_named_with_its_size():
         copies=[kernel(10 * n, 10 * n + 2, 10 * n, name, **copy) for n in range(10)],
         steps=steps(*((10 * n, 10 * n + 10) for n in range(10))),
     )
-    assert "12 MB runs once in every step" in item.evidence
+    assert "12.0 MB runs once in every step" in item.evidence
     assert item.saves_ns == 9 * 2 * MS
 
 
@@ -190,10 +193,10 @@ def test_operators_that_outrun_any_cpu_get_no_advice_on_their_arithmetic():
 
 
 def test_statistics_are_judged_by_their_kernels():
-    totals = {ADD: 7, TENSOR_GEMM: 3}
+    times = {ADD: 7, TENSOR_GEMM: 3}
     rows = [
         {"name": name, "kind": "kernel", "calls": 9, "total_ns": time * MS}
-        for name, time in totals.items()
+        for name, time in times.items()
     ]
     bottleneck = summary_of(statistics=rows, devices=H100).bottleneck
     assert (bottleneck.class_, bottleneck.basis_ns) == ("memory-bound", 10 * MS)
@@ -208,3 +211,41 @@ def test_statistics_are_judged_by_their_kernels():
 def test_the_command_that_made_the_session_is_never_the_advice(kind, command, tables, devices):
     [item] = summary_of(kind, devices=devices, **tables).bottleneck.advice
     assert command not in item.action
+
+
+def sampled(*functions):
+    """Each is a name, a role, a state, a step, and the start and end of its sample."""
+    stacks, samples = [], []
+    for number, (name, role, state, step_id, start, end) in enumerate(functions, 1):
+        stacks.append({"stack_id": number, "functions": [name], "files": ["/a.py"], "lines": [3]})
+        samples.append(timed(start, end, stack_id=number, role=role, state=state, step_id=step_id))
+    return {"stacks": stacks, "stack_samples": samples}
+
+
+def test_the_wait_for_the_event_loop_is_divided_among_those_that_held_it():
+    tables = sampled(("nap", "loop", "waiting", 1, 0, 60), ("spin", "loop", "running", 1, 60, 80))
+    lost = Advice("Move the call.", "event_loop", 40 * MS, 40 * MS)
+    nap, spin = name_loop_holders(session_of(**tables), lost)
+    assert (nap.saves_ns, spin.saves_ns) == (30 * MS, 10 * MS)
+    assert nap.action.startswith("Make `nap (a.py:3)` await")
+    assert spin.action.startswith("Speed up `spin (a.py:3)`")
+
+
+def test_a_stuck_step_s_function_is_not_where_the_cpu_s_time_goes():
+    item = found(
+        "largest_part",
+        "recording",
+        steps=steps((0, 100)),
+        open_steps=[timed(0, 900, tid=101, name="step", step_id=2)],
+        thread_events=[totals(0, 100, cpu_ms=100, run_queue_ms=0)],
+        **sampled(("work", "step", "running", 1, 0, 100), ("dead", "step", "waiting", 2, 0, 900)),
+    )
+    assert "`work (a.py:3)`" in item.action
+
+
+@pytest.mark.parametrize(("queue_ms", "expected"), [(2, "unknown"), (8, "queue-bound")])
+def test_requests_that_mostly_wait_make_a_server_queue_bound(queue_ms, expected):
+    waits = [timed(0, 0, step_id=1, key="queue_ns", int_value=queue_ms * MS)]
+    bottleneck = summary_of(steps=steps((0, 10), (0, 90)), attributes=waits).bottleneck
+    assert bottleneck.class_ == expected
+    assert f"Requests spend {queue_ms}0% of their time in the queue." in bottleneck.evidence

@@ -4,14 +4,11 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from aco.analyze.advice import ceilings, fusions, idle, precisions, waits
+from aco.analyze.advice import ceilings, fusions, host, idle, precisions, waits
 from aco.analyze.advice.item import Advice, quoted
 from aco.analyze.advice.sequence import Evidence
-from aco.analyze.code.samples import read_samples
 from aco.analyze.counters.commands import collecting_command
-from aco.analyze.device_time.gap_code import place_of
 from aco.analyze.fingerprints import fingerprint
-from aco.arrays.columns import in_phase, totals_by_name
 
 _FINDERS = (
     idle.find_launches,
@@ -47,7 +44,12 @@ def advise(
         for item in find(evidence)
         if _saving(item) >= max(_LEAST_SAVING * evidence.basis_ns, 1)
     ]
-    ranked = sorted(found + [item for item in by_cause if item.cause], key=_saving, reverse=True)
+    for item in by_cause:
+        if item.cause == "event_loop":
+            found += host.name_loop_holders(evidence.bundle, item)
+        elif item.cause:
+            found.append(item)
+    ranked = sorted(found, key=_saving, reverse=True)
     if leading := next((item for item in ranked if item.cause in causes), None):
         ranked = [leading, *(item for item in ranked if item is not leading)]
     collect, counters = [item for item in by_cause if not item.cause], list(_limits(evidence))
@@ -129,31 +131,4 @@ def _largest_part(evidence: Evidence) -> Iterator[Advice]:
             kernels=[first.kernel],
         )
     else:
-        yield from _largest_on_the_host(evidence)
-
-
-def _largest_on_the_host(evidence: Evidence) -> Iterator[Advice]:
-    if samples := read_samples(evidence.bundle):
-        profile = samples.profile(samples.counted())
-        for own in profile.places(1):
-            yield Advice(
-                f"Start with {quoted([place_of(own)])}.",
-                "host_compute",
-                pattern="largest_part",
-                evidence=f"It takes {own.ns / profile.total_ns:.0%} of the sampled time.",
-            )
-            return
-    pieces = evidence.bundle.pieces("spans", ["name", "start_ns", "end_ns", "phase"])
-    for span in totals_by_name(in_phase(piece, "timed") for piece in pieces)[:1]:
-        if evidence.basis_ns and span.total_ns >= _LEAST_UNKNOWN * evidence.basis_ns:
-            share = min(span.total_ns / evidence.basis_ns, 1)
-            yield Advice(
-                f"Start with the span {quoted([span.name])}.",
-                "host_compute",
-                pattern="largest_part",
-                evidence=f"It takes {share:.0%} of the steps' time.",
-                layers=[span.name],
-            )
-            return
-    if not evidence.bundle.metadata.sources:
-        yield Advice("Put `aco.span` around the parts of a step, to see which takes the time.")
+        yield from host.largest_on_the_host(evidence)

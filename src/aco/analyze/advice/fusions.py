@@ -181,7 +181,12 @@ def _fused_times(
         at_roofline_ns = largest / ceilings.bandwidth.sustained_per_s * 1e9
         shortest_ns = np.minimum.reduceat(own_ns, firsts)
         return np.asarray(np.fmin(longest_ns, at_roofline_ns + shortest_ns))
-    return longest_ns
+    if sequence.on_gpu:
+        return longest_ns
+    # On a CPU one step can be slow for reasons of its own, such as faulting in its result.
+    others = np.maximum(np.diff(firsts, append=len(members)) - 1, 1)
+    mean_ns = (np.add.reduceat(own_ns, firsts) - longest_ns) / others
+    return np.asarray(np.minimum(longest_ns, 2 * mean_ns))
 
 
 def _step_name(sequence: Sequence, member: int) -> str:

@@ -42,5 +42,10 @@ def duration(time_ns: float) -> str:
     return f"{time_ns / size:,.{int(time_ns < 100 * size)}f} {unit}"
 
 
+def byte_count(size_bytes: float) -> str:
+    size, unit = (1e6, "MB") if size_bytes >= 1e6 else (1e3, "kB")
+    return f"{size_bytes / size:,.1f} {unit}"
+
+
 def times(count: int) -> str:
     return {1: "once", 2: "twice"}.get(count, f"{count:,} times")

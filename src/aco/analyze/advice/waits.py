@@ -9,7 +9,7 @@ from operator import or_
 import numpy as np
 import pyarrow as pa
 
-from aco.analyze.advice.item import Advice, duration, quoted, times
+from aco.analyze.advice.item import Advice, byte_count, duration, quoted, times
 from aco.analyze.advice.sequence import Evidence
 from aco.analyze.attribution.labels import Labels
 from aco.analyze.device_time.charged import ChargedDevices
@@ -174,6 +174,8 @@ def find_exposed_copies(evidence: Evidence) -> Iterator[Advice]:
         is_pageable = "pageable" in name.lower()
         # Pageable memory is staged during the call, before the copy starts.
         during = Intervals.union((since if is_pageable else starts)[rows], ends[rows])
+        others = names.codes != code
+        during -= Intervals.union(starts[others], ends[others])
         exposed_ns = sum((idle & during).total_ns for idle in waiting) // count
         if not exposed_ns:
             continue
@@ -201,7 +203,7 @@ def _copy_advice(
         action = f"Overlap {subject} with kernels: use pinned memory and a second stream."
     else:
         action = f"Remove {subject}: reuse the buffer, or let the next kernel write in its place."
-    size = f" of {sizes.mean() / 1e6:,.3g} MB" if (sizes != NULL).all() else ""
+    size = f" of {byte_count(sizes.mean())}" if (sizes != NULL).all() else ""
     how_often = _how_often(evidence.steps, copies) or times(copies.num_rows)
     device_time = evidence.device_time
     busy_ns = device_time.busy_ns // len(device_time.devices) if device_time else 0

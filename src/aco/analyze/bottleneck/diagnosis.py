@@ -27,6 +27,7 @@ from aco.analyze.bottleneck.on_the_host import (
     without_evidence,
 )
 from aco.analyze.bottleneck.remedies import losses_behind
+from aco.analyze.bottleneck.requests import with_request_waits
 from aco.analyze.counters.kernels import Counters, measure_counters
 from aco.analyze.device_time.charged import ChargedDevices, charge_devices
 from aco.analyze.device_time.devices import on_devices, runs_on_cpu
@@ -136,7 +137,7 @@ def diagnose(
         unknown_limits=judged.unknown_limits,
     )
     advice = advise(evidence, found.class_, found.advice, losses_behind(found.class_))
-    found = replace(found, advice=advice)
+    found = with_request_waits(bundle, replace(found, advice=advice))
     bottleneck = with_signals(found, metrics)
     return Diagnosis(device_time, metrics, bottleneck, reasons, counters, measured, charged)
 

@@ -51,7 +51,7 @@ REMEDIES = {
         "Move the thread that holds the lock or the GIL to another process.",
     ),
     "event_loop": Remedy(
-        "cpu-bound",
+        "event-loop-bound",
         "waiting for the event loop, which another task held",
         "Move the call that holds the loop to a thread (`asyncio.to_thread`), or make it await. "
         "The slowest steps name it.",
