@@ -58,7 +58,7 @@ def test_a_capture_and_the_rolling_session_lead_with_stuck_steps(daemon):
     shown = run([*ACO, "capture", "--service", "shop", "--socket", daemon.socket], COLUMNS=200)
     first = shown.stdout.splitlines()[0]
     assert "`transfer`" in first
-    assert "request 7f3" in first or "request 8a4" in first
+    assert "7f3" in first or "8a4" in first
     steps = aco_json("show", client.do("aco.flush()"))["steps"]["open"]
     assert sorted(step["attributes"]["request_id"] for step in steps) == ["7f3", "8a4"]
     assert {step["stack"][0]["function"] for step in steps} == {"transfer"}

@@ -53,6 +53,7 @@ def test_an_incident_and_each_slow_step_are_sent_once_and_a_slow_endpoint_delays
         gate.set()
         client.leave()
         # That ends the rolling session.
+        daemon.configure(otlp=url, rotate="1s", **SETTINGS)
         daemon.reload()
         wait_for(lambda: any(texts.get("request_id") == "later" for *_, texts in spans), 120)
         assert daemon.status().own.failures["otlp"] == 0

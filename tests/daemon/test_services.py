@@ -304,3 +304,20 @@ def test_a_step_beside_an_engine_is_measured_against_the_engine_s_step():
     assert triggers.of_outlier(jitter, service, CONFIG) is None
     assert triggers.of_outlier(stall, service, CONFIG)
     assert triggers.of_outlier(jitter, None, CONFIG)
+
+
+def test_a_shift_is_found_among_classes_that_are_each_too_rare_for_a_detector():
+    fed, chance = Fed(), np.random.default_rng(0)
+
+    def seconds(count, sizes, factor=1):
+        for _ in range(count):
+            times = {
+                str(size): ((("items", size),), chance.normal(size * factor, size / 20, 1) * MS)
+                for size in chance.choice(sizes, 6, replace=False).tolist()
+            }
+            fed.second(alike(**times))
+
+    seconds(60, range(10, 40)), seconds(30, range(30, 60))
+    assert fed.alarms == []
+    seconds(10, range(10, 60), factor=1.5)
+    assert ["rose by" in alarm.incident.message for alarm in fed.alarms] == [True]

@@ -42,3 +42,28 @@ def test_requests_reach_the_metrics_the_sla_and_top():
         "goodput": ("breach", 0.25),
     }
     assert "between tokens" in top
+
+
+@pytest.mark.full
+def test_a_breach_on_requests_is_explained_by_the_worst_of_them():
+    with running_daemon(files={"sla.yaml": SLA}, sla="sla.yaml", triggers="sla") as daemon:
+        client = daemon.client("chat")
+        for name, queue_s in ("quick", 0), ("fast", 0), ("7f3", 6):
+            figures = f"ttft_ns={queue_s}.1e9, queue_ns={queue_s}e9, output_tokens=5"
+            client.trouble(f"took('answer', {queue_s}.5e9, request_id={name!r}, {figures})")
+        notice = daemon.wait_for_incident("chat", "sla")
+    assert (notice.cause, notice.attributes["request_id"]) == ("queue", "7f3")
+
+
+@pytest.mark.full
+def test_a_worker_that_its_server_kills_as_it_stops_is_no_death():
+    with running_daemon(triggers="death") as daemon:
+        for service in ("stopped", "crashed"):
+            server, worker = daemon.client(service), daemon.client(service)
+            server.do("steps(1), aco.flush()"), worker.do("steps(1), aco.flush()")
+            daemon.wait_for_steps(service, 2)
+            if service == "stopped":
+                server.do("steps(1, 0, 'vllm.shutdown'), aco.flush()")
+            worker.process.kill(), server.leave()
+        daemon.wait_for_incident("crashed", "death")
+        assert daemon.status().own.incidents["death"] == 1

@@ -16,13 +16,13 @@ from aco.analyze.code.samples import Samples, read_samples
 from aco.analyze.completeness import why_off
 from aco.analyze.device_time.devices import KERNEL_COLUMNS
 from aco.analyze.fingerprints.groups import KernelGroup
+from aco.analyze.incident import IncidentFindings, explain_incident, with_incident_cause
 from aco.analyze.kernels import GROUP_COLUMNS, kernel_groups
 from aco.analyze.node_times import without_launch_times
 from aco.analyze.rollups import with_rollups
 from aco.analyze.system import System, measure_system
 from aco.analyze.time_lost.accounts import Accounts, open_accounts
 from aco.analyze.time_lost.findings import Forensics, find_time_lost
-from aco.analyze.time_lost.incident import IncidentFindings, explain_incident, with_incident_cause
 from aco.analyze.twin.roofline import Roofline, measure_roofline
 from aco.analyze.twin.workload import SessionWork, find_workload
 from aco.arrays.columns import in_phase

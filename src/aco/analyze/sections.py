@@ -17,6 +17,7 @@ from aco.analyze.completeness import is_on, why_off
 from aco.analyze.counters.kernels import Counters
 from aco.analyze.device_time.usage import DeviceTime, gap_warnings, joined_losses
 from aco.analyze.gpu_errors import GpuError, find_gpu_errors
+from aco.analyze.incident import IncidentFindings
 from aco.analyze.kernels import (
     TOP,
     Kernels,
@@ -41,7 +42,6 @@ from aco.analyze.telemetry import (
     why_not_sampled,
 )
 from aco.analyze.time_lost.findings import Forensics
-from aco.analyze.time_lost.incident import IncidentFindings
 from aco.analyze.time_lost.losses import TimeLost
 from aco.analyze.twin.roofline import Roofline
 from aco.arrays.columns import NameTotal, in_phase, listed_totals, totals_by_name

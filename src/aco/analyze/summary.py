@@ -14,6 +14,7 @@ from aco.analyze.counters.kernels import Counters
 from aco.analyze.device_time.usage import DeviceTime
 from aco.analyze.fingerprints.groups import KernelGroup
 from aco.analyze.gpu_errors import GpuError
+from aco.analyze.incident import IncidentFindings
 from aco.analyze.kernels import Kernels
 from aco.analyze.memory import Memory
 from aco.analyze.section_inputs import SectionInputs
@@ -23,7 +24,6 @@ from aco.analyze.sweep import Sweep, with_cases_apart
 from aco.analyze.system import System
 from aco.analyze.telemetry import Gpu
 from aco.analyze.time_lost.findings import Forensics
-from aco.analyze.time_lost.incident import IncidentFindings
 from aco.analyze.time_lost.losses import TimeLost
 from aco.analyze.twin.roofline import Roofline
 from aco.store.bundle import Bundle

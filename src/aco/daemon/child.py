@@ -68,9 +68,9 @@ def _await_readers(folder: Path) -> None:
 def _explain(folder: Path, bundle: Any, found: dict[str, Any]) -> None:
     """Find an incident's cause, and no more of the summary, since someone is waiting for it."""
     from aco.analyze.gpu_errors import find_gpu_errors
+    from aco.analyze.incident import explain_incident
     from aco.analyze.time_lost.accounts import open_accounts
     from aco.analyze.time_lost.findings import find_time_lost
-    from aco.analyze.time_lost.incident import explain_incident
     from aco.present.words.gpu_findings import errors_in_brief
     from aco.present.words.incident import explanation
     from aco.store.metadata import update_metadata

@@ -32,6 +32,8 @@ from aco.store.metadata import now_ns
 _log = logging.getLogger(__name__)
 _STUCK_S = 15
 _LOGGED_FAULTS = 100
+# How long a death waits for word that it was part of a shutdown. Its history lasts at least 5 s.
+_DOUBT_NS = 2 * SECOND_NS
 # How long a stopping daemon waits for its last sessions and the webhook. What is left is finished
 # at the next start.
 _STOPPING_S = 10
@@ -54,6 +56,7 @@ class Daemon:
         # The web server's threads read what the loop changes.
         self._lock = threading.Lock()
         self._ticked = time.monotonic()
+        self._doubtful_deaths: list[types.Died] = []
         self._scrapers = audience.Scrapers()
         with self._lock:
             self._web = self._listen(self._config)
@@ -105,6 +108,10 @@ class Daemon:
     def _stop(self) -> None:
         systemd.notify("STOPPING=1")
         with self._lock:
+            if self._doubtful_deaths:
+                with self._logging_errors():
+                    self._tick()
+                    self._settle_deaths(now_ns())
             self._stacks.close()
             self._incidents.freeze_due(self._config, everything=True)
             for event in self._engine.close():
@@ -150,11 +157,13 @@ class Daemon:
             case types.Joined():
                 self._watcher.note_joined(event.process)
             case types.Outlier():
-                service = self._services.by_key.get(service_of(event.process))
+                service = self._service_of(event.process)
                 if alarm := triggers.of_outlier(event, service, self._config):
                     self._incidents.raise_alarm(alarm, self._config)
             case types.Died():
-                if alarm := triggers.of_death(event):
+                if triggers.may_be_shutdown(event, self._service_of(event.process)):
+                    self._doubtful_deaths.append(event)
+                elif alarm := triggers.of_death(event):
                     self._incidents.raise_alarm(alarm, self._config)
             case types.SessionOpened():
                 self._lifecycle.adopt(event.folder, "rolling", event.uid)
@@ -162,6 +171,17 @@ class Daemon:
                 self._lifecycle.finish(event.folder, "rolling", event.uid)
             case types.ClientRequest():
                 self._answer(event)
+
+    def _service_of(self, process: types.ProcessInfo) -> Service | None:
+        return self._services.by_key.get(service_of(process))
+
+    def _settle_deaths(self, before_ns: int) -> None:
+        """Raise alarms for the doubtful deaths before that time that no shutdown accounts for."""
+        while self._doubtful_deaths and self._doubtful_deaths[0].time_ns < before_ns:
+            death = self._doubtful_deaths.pop(0)
+            alarm = triggers.of_death(death)
+            if alarm and not triggers.was_shut_down(self._service_of(death.process), death.time_ns):
+                self._incidents.raise_alarm(alarm, self._config)
 
     def _answer(self, request: types.ClientRequest) -> None:
         try:
@@ -189,6 +209,7 @@ class Daemon:
         self._sla_watch.see_gpus(status.gpus, time_ns, config.sla_window)
         for service in self._services.by_key.values():
             self._judge(service, time_ns)
+        self._settle_deaths(time_ns - _DOUBT_NS)
         self._services.end_tick(config.sla_window)
         self._status.tick(status)
         self._watcher.tick()

@@ -56,6 +56,7 @@ class Service:
     key: ServiceKey
     present_ns: int
     processes: list[ProcessStatus] = field(default_factory=list)
+    most_processes: int = 0
     names: StepNames = field(default_factory=StepNames)
     # Each time in the window at which full rings dropped steps, and how many.
     lost_steps: deque[tuple[int, int]] = field(default_factory=deque)
@@ -126,6 +127,7 @@ class Services:
         for status in processes:
             service, key = self._service(service_of(status.process), time_ns), status.process.key
             service.processes.append(status)
+            service.most_processes = max(service.most_processes, len(service.processes))
             self._totals[key], earlier = status.totals, before.get(key, {})
             service.lost_ns.update(_losses_ns(status.totals, earlier))
             if "cpu_ns" in earlier and "cpu_ns" in status.totals:

@@ -18,6 +18,8 @@ from aco.present.words.sla import describe
 from aco.store.metadata import Incident, now_ns
 
 _NAMED_STEPS = 3
+# vLLM stops its engine and workers with SIGKILL. The plugin records this step just before.
+_SHUTDOWN_STEP, _SHUTDOWN_NS = "vllm.shutdown", 30 * 10**9
 # Sizes that the engine works out for itself, and that would tell a reader nothing.
 _INNER_SIZES = ("rows_meanwhile",)
 # An alarm is graver than another of its rank only if it is over this many times the size.
@@ -92,8 +94,12 @@ def of_outlier(outlier: Outlier, service: Service | None, config: Config) -> Ala
     time_ns = min(max(outlier.end_ns, 0), now_ns())
     incident = Incident("outlier", message, time_ns, process.pid, outlier.step_id, outlier.name)
     incident = replace(incident, by_gpu_time=bool(outlier.device_ns))
+    processes = [process]
+    # The requests that an engine's step held up are in the server's other processes.
+    if service and service.engine_steps():
+        processes += [own.process for own in service.processes if own.process != process]
     return Alarm(
-        incident, service_of(process), [process], AlarmSeverity(took_ns - outlier.median_ns)
+        incident, service_of(process), processes, AlarmSeverity(took_ns - outlier.median_ns)
     )
 
 
@@ -134,6 +140,20 @@ def of_death(death: Died) -> Alarm | None:
     return Alarm(incident, service_of(process), [process], AlarmSeverity(bool(steps), rank))
 
 
+def may_be_shutdown(death: Died, service: Service | None) -> bool:
+    """Whether an idle process was killed, perhaps by another of its service that is stopping."""
+    is_killed = death.exit_status == -signal.SIGKILL and not death.oom_kill_seen
+    return is_killed and not death.open_steps and bool(service and service.most_processes > 1)
+
+
+def was_shut_down(service: Service | None, death_ns: int) -> bool:
+    """Whether the server said at about that time that it was stopping its other processes."""
+    return any(
+        own.name == _SHUTDOWN_STEP and own.active_ns > death_ns - _SHUTDOWN_NS
+        for own in (service.names.judged() if service else ())
+    )
+
+
 def shifts(service: Service, time_ns: int, config: Config) -> Iterator[Alarm]:
     """Tick each of the service's step names, and yield an alarm for each large enough slowdown."""
     for steps in service.names.judged():
@@ -162,8 +182,8 @@ def size_of_breach(finding: Finding) -> float:
 def of_breach(service: Service, finding: Finding, time_ns: int, config: Config) -> Alarm:
     message = f"in {service.key.service}, {describe(finding)}"
     by_gpu_time = (finding.reason or "").startswith(BY_GPU_TIME)
-    incident = Incident("sla", message, time_ns, by_gpu_time=by_gpu_time)
-    if finding.unit in ("ns", "per_s"):
+    incident = Incident("sla", message, time_ns, by_gpu_time=by_gpu_time, metric=finding.metric)
+    if finding.unit in ("ns", "per_s") or finding.metric == "goodput":
         incident = replace(incident, step_name=finding.step, since_ns=time_ns - config.sla_window)
     return _of_service(service, incident, size_of_breach(finding))
 

@@ -100,6 +100,8 @@ class Incident:
     # For a hang: the steps that were stuck, and how long such a step usually takes.
     stuck_step_ids: list[int] = field(default_factory=list)
     usual_ns: int | None = None
+    # For a breach of the SLA: the metric whose limit was breached.
+    metric: str | None = None
 
 
 @dataclass(frozen=True)

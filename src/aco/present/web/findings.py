@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from aco.analyze.advice.item import Advice
+from aco.analyze.incident import IncidentFindings
 from aco.analyze.pace import gpu_sets_pace
 from aco.analyze.summary import Summary
-from aco.analyze.time_lost.incident import IncidentFindings
 from aco.present.web.basis import PLAIN, Basis
 from aco.present.web.step_cards import StepCard
 from aco.present.words import facts, units

@@ -1,8 +1,8 @@
 """An incident, in words."""
 
 from aco.analyze.code.open_steps import OpenStep
-from aco.analyze.time_lost.incident import IncidentFindings
-from aco.present.words import code, frames, time_lost, units
+from aco.analyze.incident import IncidentFindings
+from aco.present.words import code, frames, serving, time_lost, units
 
 _PLACES = 3
 
@@ -18,6 +18,8 @@ def explanation(found: IncidentFindings, with_stuck_steps: bool = True) -> str |
         sentences.append(f"{title} was last seen {step.state} in {frames.frame(step.place)}.")
     elif with_stuck_steps:
         sentences += _stuck_steps(found)
+    if found.slow_request:
+        sentences.append(serving.slow_request(found.slow_request))
     sentences += _slow_steps(found)
     return " ".join(sentences).removesuffix(".") or None
 

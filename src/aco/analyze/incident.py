@@ -11,6 +11,9 @@ from aco.analyze.code.frames import Frame
 from aco.analyze.code.open_steps import OpenStep, find_open_steps
 from aco.analyze.code.samples import read_samples
 from aco.analyze.memory import Growth, find_growth
+from aco.analyze.serving.requests import read_requests
+from aco.analyze.serving.results import SlowRequest
+from aco.analyze.serving.slowest import explain_request
 from aco.analyze.time_lost.accounts import Accounts, open_accounts
 from aco.analyze.time_lost.findings import Forensics
 from aco.analyze.time_lost.slowest import SlowStep, compare_steps
@@ -54,6 +57,8 @@ class IncidentFindings(Incident):
     # For a death: the oldest step that it cut short.
     cut_short: OpenStep | None = None
     growth: list[Growth] = field(default_factory=list)
+    # For a breach of a limit on requests: the one that missed it by most.
+    slow_request: SlowRequest | None = None
 
 
 def explain_incident(
@@ -65,11 +70,36 @@ def explain_incident(
     findings = IncidentFindings(**vars(replace(incident, cause=None)))
     if incident.trigger == "memory":
         return replace(findings, growth=find_growth(bundle))
-    if incident.trigger not in ("hang", "death"):
+    if request := _worst_request(bundle, accounts, incident):
+        attributes = step_attributes(bundle, [request.step_id])[request.step_id]
+        code = [_as_code(place, place.ns) for part in request.parts for place in part.code]
+        code.sort(key=lambda place: -place["ns"])
+        findings = replace(
+            findings, cause=request.cause, slow_request=request, attributes=attributes, code=code
+        )
+    elif incident.trigger not in ("hang", "death"):
         findings = _with_slow_steps(findings, bundle, accounts, forensics)
     if incident.trigger in ("hang", "death", "capture", "sla"):
         findings = _with_open_steps(findings, bundle, accounts)
     return findings
+
+
+def _worst_request(
+    bundle: Bundle, accounts: Accounts | None, incident: Incident
+) -> SlowRequest | None:
+    """For a breach on steps that are requests, the one that was worst by the limit's metric."""
+    if incident.metric is None or incident.step_name is None or incident.by_gpu_time:
+        return None
+    requests = read_requests(bundle)
+    requests = requests[requests.name == incident.step_name]
+    if len(requests.step_id) == 0:
+        return None
+    # One that has had no token yet has waited for as long as it has been open.
+    first_ns = np.where(requests.ttft_ns < 0, requests.duration_ns, requests.ttft_ns)
+    times_ns = {"ttft": first_ns, "queue": requests.queue_ns, "inter": requests.mean_gap_ns}.get(
+        incident.metric.partition("_")[0], requests.duration_ns
+    )
+    return explain_request(bundle, accounts, int(requests.step_id[times_ns.argmax()]))
 
 
 def _with_open_steps(
