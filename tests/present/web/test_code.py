@@ -1,9 +1,12 @@
 """The report on stacks, attributes, stuck steps and requests, in a browser."""
 
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 import pytest
 from support.browsing import HOSTILE, PHONE, SHOWN, chosen_slice, column
+from support.programs import aco_json
 from support.sampled_stacks import HANDLER, LOOP, PREDICT, REDACT, Sampled
 from support.scheduling import OTHER
 from support.timelines import session_of
@@ -137,3 +140,24 @@ def test_the_waterfall_shows_each_request_s_stages_and_leads_to_the_timeline(vis
     assert row.locator(".name").inner_text() == SHOWN
     row.click()
     assert "800 ms, from" in chosen_slice(page)
+
+
+@pytest.mark.full
+def test_a_failed_gate_names_the_function_that_grew_and_leads_to_its_frame(visitor):
+    for side, extra in (("base", 0), ("new", 4)):
+        for run in range(5):
+            sampled = Sampled()
+            for start in range(0, 800, 20):
+                step_id = sampled.step(start, start + 8 + extra + run / 100)
+                sampled.samples(start, start + 8, PREDICT, step_id)
+                sampled.samples(start + 8, start + 8 + extra, REDACT, step_id)
+            folder = Path(side, str(run))
+            folder.parent.mkdir(exist_ok=True)
+            report_of(sampled.tables).parents[1].rename(folder)
+            update_metadata(folder, id=f"{side}{run}")
+    page = visitor.open_report(aco_json("diff", "base", "new", status=1)["report"])
+    assert "redact, clean.py:31 grew by 4.00 ms a step" in page.locator(".lead").first.inner_text()
+    assert column(page, "#grown", 1) == ["redact"]
+    page.get_by_role("link", name="Show redact in the flame graph").click()
+    page.wait_for_selector(".flame .dimmed")
+    assert page.locator(".flame button:not(.dimmed)").all_inner_texts() == ["redact clean.py:31"]

@@ -90,6 +90,18 @@ def device_basis(bundle: Bundle, summary: Summary) -> Basis:
     )
 
 
+def steps_basis(bundle: Bundle, summary: Summary) -> Basis:
+    """The basis of the time for which steps were open.
+
+    It is a total if they have several names, or overlap on a thread and so share that time.
+    """
+    steps = in_phase(bundle.table("steps", ["start_ns", "end_ns", "phase"]), "timed")
+    if steps.num_rows < 2 or len(summary.steps.by_name) > 1 or not summary.forensics:
+        return PLAIN
+    is_apart = summary.forensics.step_ns >= _IN_STEPS_SHARE * durations_ns(steps).sum()
+    return Basis(steps.num_rows, steps.num_rows) if is_apart else PLAIN
+
+
 def span_basis(bundle: Bundle) -> Basis:
     spans = in_phase(bundle.table("spans", ["start_ns", "end_ns", "step_id", "phase"]), "timed")
     ids = integers(spans, "step_id")

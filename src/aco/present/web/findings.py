@@ -118,7 +118,7 @@ def gain_of(advice: Advice, whole_ns: int | None, basis: Basis) -> str:
     time_ns = advice.saves_at_most_ns if advice.saves_ns is None else advice.saves_ns
     if time_ns is None or not whole_ns:
         return "Worth trying" if advice.cause else "To find out more"
-    saved = f"{units.duration(basis.of(time_ns))} {basis.unit}".rstrip()
+    saved = f"{units.duration(basis.of(time_ns))} {basis.unit or 'in all'}"
     how = "up to" if advice.saves_ns is None else "about"
     return f"Saves {how} {time_ns / whole_ns:.0%}, or {saved}"
 

@@ -12,10 +12,9 @@ from aco.analyze.kernels import kernel_groups
 from aco.analyze.serving.results import SlowRequest
 from aco.analyze.summary import Summary
 from aco.analyze.time_lost.slowest import SlowStep
-from aco.arrays.columns import in_phase
 from aco.errors import AcoError
 from aco.present.web import time_shares
-from aco.present.web.basis import Basis, device_basis
+from aco.present.web.basis import Basis, device_basis, steps_basis
 from aco.present.web.charts import GREY
 from aco.present.web.drill_down import DrillDown, drill_down
 from aco.present.web.flame import pack_flame
@@ -74,8 +73,8 @@ class PageInputs:
 
     @cached_property
     def by_layer(self) -> time_shares.LayerBars | None:
-        steps = in_phase(self.bundle.table("steps", ["phase"]), "timed").num_rows
-        return time_shares.by_system_layer(self.summary, self.basis, steps)
+        of_steps = steps_basis(self.bundle, self.summary)
+        return time_shares.by_system_layer(self.summary, self.basis, of_steps)
 
     @property
     def advice_basis(self) -> Basis:

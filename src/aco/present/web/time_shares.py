@@ -48,10 +48,10 @@ class LayerBars:
     layers: list[LayerBar]
 
 
-def by_system_layer(summary: Summary, basis: Basis, steps: int) -> LayerBars | None:
+def by_system_layer(summary: Summary, basis: Basis, of_steps: Basis) -> LayerBars | None:
     """Regroup the causes by layer, over the devices' windows or else over the steps' time.
 
-    `basis` is that of the devices, and `steps` the number of steps that have a row.
+    `basis` is that of the devices, and `of_steps` that of the steps' time.
     """
     if whole := summary.timeline:
         device_time = whole.steady or whole
@@ -75,9 +75,8 @@ def by_system_layer(summary: Summary, basis: Basis, steps: int) -> LayerBars | N
     for cause, time_ns in (*losses, ("waiting", forensics.waiting_ns), ("running", left_ns)):
         times[cause] = min(time_ns, left_ns)
         left_ns -= times[cause]
-    basis = Basis(steps, steps) if steps > 1 else Basis()
-    open_for = f"{units.duration(basis.of(forensics.step_ns))} {basis.unit}".rstrip()
-    return LayerBars(f"The time for which a step was open: {open_for}.", basis, _by_layer(times))
+    open_for = f"{units.duration(of_steps.of(forensics.step_ns))} {of_steps.unit or 'in all'}"
+    return LayerBars(f"The time for which a step was open: {open_for}.", of_steps, _by_layer(times))
 
 
 def _by_layer(times: Counter[str]) -> list[LayerBar]:
