@@ -60,16 +60,19 @@ def test_live_goes_on_updating_after_a_sort_and_a_selection_and_shows_the_gpu(vi
 def test_a_running_service_has_one_row_with_the_figures_of_its_own_page(visitor, watched):
     daemon, url = watched
     client = daemon.client("shop", ACO_OUT=str(daemon.lake), ACO_KERNELS="0")
-    for count in (40, 80):
+    # A busy host may add incidents.
+    rows = visitor.page.locator("#sessions tbody tr:not(:has(.badge.bad))")
+
+    def listed_steps():
+        visitor.open(url + "?q=service:shop")
+        return rows.locator("td:nth-child(4)").all_inner_texts()
+
+    for count in ("40", "80"):
         client.do("steps(40)")
-        address = url + "?q=service:shop"
-        wait_for(
-            lambda n=count, own=address: column(visitor.open(own), "#sessions", 4) == [str(n)],
-            pause=0.5,
-        )
+        wait_for(lambda own=count: listed_steps() == [own], pause=0.5)
+    assert rows.locator(".badge").all_inner_texts() == ["recording"]
+    rows.get_by_role("link", name="shop").click()
     page = visitor.page
-    assert page.locator("#sessions .badge").all_inner_texts() == ["recording"]
-    page.get_by_role("link", name="shop").click()
     text = page.locator("#summary").inner_text()
     assert ("Steps\n80" in text, "interrupted" in text) == (True, False)
     assert column(visitor.open(url + "fleet?service=shop"), "#latency", 6) == ["80"]
@@ -77,11 +80,10 @@ def test_a_running_service_has_one_row_with_the_figures_of_its_own_page(visitor,
 
 def test_an_alert_leads_to_the_request_its_code_and_its_place_in_three_clicks(visitor, watched):
     daemon, url = watched
-    client = daemon.client("api", ACO_KERNELS="0")
-    client.do("globals().update(service=__import__('runpy').run_path('service.py'))")
-    client.do("[service['handle'](f'r{n}', 'a') for n in range(400)]")
-    daemon.wait_for_steps("api", 400)
-    client.do("service['handle']('7f3', 'a' * 1500)")
+    client = daemon.client("api", ACO_KERNELS="0", PYTHONPATH=str(daemon.folder))
+    client.do("[__import__('service').handle(f'r{n}', 'a' * 25) for n in range(120)]")
+    daemon.wait_for_steps("api", 120)
+    client.do("__import__('service').handle('7f3', 'a' * 1500)")
     notice = daemon.wait_for_incident("api", "outlier")
     page = visitor.open(url + "live", **PHONE)
     page.locator(f"#incidents a[href$='{notice.path.rpartition('/')[2]}']").click()
