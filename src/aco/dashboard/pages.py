@@ -91,7 +91,8 @@ class Pages:
         read_ns, opened = time.time_ns(), self._catalog.open(entry)
         bundle, asked = bundle_of(opened), None
         if step_id is not None and abs(step_id) < 2**63:
-            asked = AskedStep(step_id, NarrowedSession(bundle, np.array([step_id])).summary())
+            narrowed = NarrowedSession(bundle, np.array([step_id]), {"step_id": step_id})
+            asked = AskedStep(step_id, narrowed.summary())
         frame_of_page = menu | {"actions": actions, "read_ns": read_ns}
         return render_report(bundle, opened.summary(), asked, **frame_of_page).html
 

@@ -25,6 +25,8 @@ _BOTTLENECKS = {
     "power-throttle": "The power limit is slowing the GPU down",
     "communication-bound": "The GPUs wait on communication",
     "transfer-bound": "The GPU waits for data to be copied",
+    "event-loop-bound": "Requests wait for an event loop that another task holds",
+    "queue-bound": "Requests wait in the server's queue",
     "io-bound": "The steps wait for storage",
 }
 TRIGGERS = {
@@ -78,7 +80,11 @@ def quoted(name: str) -> str:
 
 
 def of_incident(incident: IncidentFindings) -> Headline:
-    sentences = filter(None, (incident.message, explanation(incident) or incident.explanation))
+    # Stuck steps have a finding of their own, above this one.
+    saved = None if incident.stuck else incident.explanation
+    sentences = filter(
+        None, (incident.message, explanation(incident, with_stuck_steps=False) or saved)
+    )
     return Headline(
         "Incident",
         "info" if incident.trigger == "capture" else "bad",
