@@ -36,6 +36,12 @@ def test_a_leak_shows_under_memory_that_comes_and_goes():
     assert (growth.bytes_per_s, growth.steps) == (pytest.approx(10 * MB, rel=0.1), [])
 
 
+@pytest.mark.parametrize("start_ms", [8000, 10_000, 13_000])
+def test_a_leak_may_begin_late(start_ms):
+    [growth] = growth_of(np.maximum(TIMES_MS - start_ms, 0) * 0.01)
+    assert growth.bytes_per_s == pytest.approx(10 * MB, rel=0.15)
+
+
 @pytest.mark.parametrize(
     "sizes_mb",
     [

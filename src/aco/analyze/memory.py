@@ -12,6 +12,8 @@ from aco.store.bundle import Bundle
 # The start of a process's work is its warm-up. The rest is divided into parts, all of which must
 # grow, and the last by this share of their mean.
 _WARM_UP_SHARE, _PARTS, _LAST_SHARE = 0.25, 4, 0.5
+# A leak may also begin later, as with a new kind of request.
+_LATE_STARTS, _LATE_RATIO = (0.5, 0.7), 1.2
 _LEAST_PART_SHARE = 0.2
 _FEWEST_SAMPLES, _FEWEST_STEPS = 8, 20
 # aco's own rings can take this much, and an allocator as much again.
@@ -102,23 +104,35 @@ def _growth(pid: int, times: np.ndarray, sizes: np.ndarray, steps: pa.Table) -> 
 
 
 def _steady_part(rows: np.ndarray, progress: np.ndarray, sizes: np.ndarray) -> np.ndarray | None:
-    """The rows after the warm-up, if memory grows all through them as `progress` does."""
+    """The last of `rows`, through which memory grows steadily as `progress` does, if any."""
     if len(rows) == 0 or progress[-1] == progress[0]:
         return None
     shares = (progress - progress[0]) / (progress[-1] - progress[0])
     rows, shares = rows[shares >= _WARM_UP_SHARE], shares[shares >= _WARM_UP_SHARE]
-    if len(rows) < _FEWEST_SAMPLES:
-        return None
+    if _is_steady(shares, sizes[rows]):
+        return rows
+    for start in _LATE_STARTS:
+        before, late = sizes[rows[shares < start]], shares >= start
+        if len(before) and _is_steady(shares[late], sizes[rows[late]]):
+            # It must be new ground, and faster than before: not a cycle, nor a warm-up's tail.
+            earlier_rate = np.ptp(before) / (start - _WARM_UP_SHARE)
+            if (sizes[rows[-1]] - before.max()) / (1 - start) > _LATE_RATIO * earlier_rate:
+                return np.asarray(rows[late])
+    return None
+
+
+def _is_steady(shares: np.ndarray, sizes: np.ndarray) -> bool:
+    if len(sizes) < _FEWEST_SAMPLES:
+        return False
     # Memory that is freed again comes and goes above a floor, and a leak raises that floor.
-    floors = np.minimum.accumulate(sizes[rows][::-1])[::-1]
-    edges = np.linspace(shares[0], 1, _PARTS + 1)
-    levels = np.interp(edges, shares, floors)
-    # The last floor would be wherever the last sample happened to be.
-    swing = float(np.percentile(sizes[rows] - floors, 90))
-    grown = np.diff(levels)
-    is_steady = grown.min() >= _LEAST_PART_SHARE * grown.mean()
-    is_steady &= grown[-1] >= _LAST_SHARE * grown.mean()
-    return rows if is_steady and grown.sum() >= max(_LEAST_BYTES, _SWINGS * swing) else None
+    floors = np.minimum.accumulate(sizes[::-1])[::-1]
+    grown = np.diff(np.interp(np.linspace(shares[0], 1, _PARTS + 1), shares, floors))
+    swing = float(np.percentile(sizes - floors, 90))
+    return bool(
+        grown.min() >= _LEAST_PART_SHARE * grown.mean()
+        and grown[-1] >= _LAST_SHARE * grown.mean()
+        and grown.sum() >= max(_LEAST_BYTES, _SWINGS * swing)
+    )
 
 
 def _followed_steps(times: np.ndarray, sizes: np.ndarray, steps: pa.Table) -> list[GrowingStep]:

@@ -63,7 +63,8 @@ def find_open_steps(bundle: Bundle, samples: Samples) -> list[OpenStep]:
     yielded_ns = _last_tokens_ns(bundle, table)
     own = samples.of_steps(integers(table, "step_id"))
     latest = {step_id: _telling(own, places) for (step_id,), places in groups(own.step_ids).items()}
-    declared = getattr(bundle.metadata.incident, "stuck_step_ids", None) or []
+    incident = bundle.metadata.incident
+    declared = set(incident.stuck_step_ids if incident else [])
     for row in rows:
         start_ns, last = row.pop("start_ns"), latest.get(row["step_id"])
         moved_ns = yielded_ns.get(row["step_id"], start_ns)

@@ -68,7 +68,7 @@ class Profile:
 
     @property
     def total_ns(self) -> int:
-        return round(self.times_ns.sum())
+        return round(float(self.times_ns.sum()))
 
     def by_function(self) -> np.ndarray:
         """The time that each function answers for, by its number in `Stacks.function_of`."""
