@@ -80,6 +80,15 @@ def test_no_code_is_named_for_a_wait_for_a_cpu():
     assert (step.cause, step.code) == ("cpu_contention", [])
 
 
+@pytest.mark.parametrize(("queued_ms", "named"), [(0, ["redact"]), (20, [])])
+def test_a_short_stall_names_its_code_only_on_a_quiet_host(queued_ms, named):
+    session = Sampled().usual_steps()
+    session.samples(1000, 1034, REDACT, session.step(1000, 1034))
+    around = totals(950, 1050, cpu_ms=60, run_queue_ms=queued_ms)
+    session.tables["thread_events"] = [totals(0, 950, cpu_ms=320), around]
+    assert [own.function for own in slowest(session)[0].code] == named
+
+
 def test_a_worker_s_code_replaces_the_wait_for_it():
     session = with_one_slow_step([("wait", f"{PYTHON}/threading.py", 3), *HANDLER], "waiting")
     session.samples(1008, 1840, REDACT, 41, tid=OTHER)

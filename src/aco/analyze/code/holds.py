@@ -17,6 +17,8 @@ from aco.arrays.intervals import Bounds, LaneIntervals
 
 # The times of samples are uncertain by about this much.
 _SLACK_NS = 5_000_000
+# What queued up during a long turn takes up to this fraction of it to clear.
+_BACKLOG_DIVISOR = 10
 # Samples closer than this follow each other without a gap.
 _GAP_NS = 1_000_000
 # Python makes a thread hand over the GIL after 5 ms, so shorter turns are ordinary.
@@ -135,6 +137,8 @@ def _while_ready(
     """Shorten each wait to the turns that ended within a usual step's time of its end."""
     own = steps[waits.lanes]
     since = waits.ends - own.usual_ns - _SLACK_NS
+    reaches = turns.ends + turns.lengths // _BACKLOG_DIVISOR
+    turns = _joined(LaneIntervals.flattened(turns.lanes, turns.starts, reaches), turns.lanes)
     found = turns.at(waits.rows, since)
     starts = np.where(found >= 0, looked_up(turns.starts, found), since)
     # A request is ready all the while that it waits to begin.

@@ -8,7 +8,7 @@ import numpy as np
 from aco.analyze.code.extra_code import ExtraCode, ExtraPlace, find_extra_code
 from aco.analyze.code.holds import StepTimes, loop_holds, own_samples
 from aco.analyze.code.profile import Profile, State
-from aco.analyze.time_lost.causes import EVENT_LOOP, HOST_COMPUTE, UNEXPLAINED, Cause
+from aco.analyze.time_lost.causes import EVENT_LOOP, HOST_COMPUTE, IN_THE_WAY, UNEXPLAINED, Cause
 from aco.analyze.time_lost.evidence import Evidence
 from aco.analyze.time_lost.gc_waits import in_timeouts_ns
 from aco.arrays.columns import ratio, sums
@@ -22,6 +22,10 @@ _BLOCKED = Cause.BLOCKED.key
 _MOST_COMPARED = 2000
 # Any event loop makes its tasks wait a little.
 _LEAST_DELAY_NS = 10_000_000
+# These strike whatever code is running. If they explain this much, no code is named.
+_NOT_BY_CODE, _NOT_BY_CODE_SHARE = [*IN_THE_WAY, Cause.GC], 2 / 3
+# /proc can place a few time slices of waiting in the wrong step.
+_MISPLACED_NS = 35_000_000
 
 
 def step_times(evidence: Evidence, rows: np.ndarray, usual_ns: np.ndarray | int) -> StepTimes:
@@ -56,6 +60,24 @@ def extra_code_of(
         _usual_sums(evidence, int(slow[0])),
     )
     return replace(found, places=[_with_its_step(evidence, place) for place in found.places])
+
+
+def is_due_to_code(
+    evidence: Evidence, slow: np.ndarray, caused_ns: Counter[str], code: ExtraCode
+) -> bool:
+    """Whether the code is why these steps were slow, and not only where the host stopped them."""
+    excess_ns = caused_ns.total()
+    by_host_ns = sum(caused_ns[cause.key] for cause in _NOT_BY_CODE)
+    # A thread that is sampled asleep was not waiting for a CPU.
+    by_code_ns = max(excess_ns - by_host_ns, code.own_ns[State.WAITING])
+    if by_code_ns <= (1 - _NOT_BY_CODE_SHARE) * excess_ns:
+        return False
+    if by_code_ns >= _MISPLACED_NS:
+        return True
+    steps, totals = evidence.steps, evidence.totals
+    _, near = totals.flattened().within(steps.lanes[slow], steps.starts[slow], steps.ends[slow])
+    queued_ns = totals.amounts("run_queue_ns")[near.rows].sum() / len(slow)
+    return bool(2 * queued_ns < excess_ns or 2 * code.own_ns[State.WAITING] >= excess_ns)
 
 
 def _with_its_step(evidence: Evidence, place: ExtraPlace) -> ExtraPlace:

@@ -11,14 +11,18 @@ from aco.analyze.time_lost.accounts import Accounts, Entries
 from aco.analyze.time_lost.causes import (
     EVENT_LOOP,
     HOST_COMPUTE,
-    IN_THE_WAY,
     LOSSES,
     UNEXPLAINED,
     Cause,
 )
 from aco.analyze.time_lost.extra_time import split_extra_time
 from aco.analyze.time_lost.losses import Culprit, TimeLost, tally
-from aco.analyze.time_lost.sampled_code import ASLEEP, extra_code_of, with_sampled_causes
+from aco.analyze.time_lost.sampled_code import (
+    ASLEEP,
+    extra_code_of,
+    is_due_to_code,
+    with_sampled_causes,
+)
 from aco.analyze.time_lost.spending import entries_delaying, middle_steps, spending_of
 from aco.arrays.integers import integers
 from aco.store.attributes import Value, step_attributes
@@ -26,8 +30,6 @@ from aco.store.attributes import Value, step_attributes
 _SHOWN = 5
 # A cause is named if it explains this much of the difference.
 _NAMED_SHARE = 0.1
-# These strike whatever code is running. If they explain this much, no code is named.
-_NOT_BY_CODE, _NOT_BY_CODE_SHARE = [*IN_THE_WAY, Cause.GC], 2 / 3
 
 
 @dataclass(frozen=True)
@@ -162,7 +164,7 @@ def _explain(
     usual_losses = Counter({cause.key: usual_ns[cause] for cause in LOSSES})
     by_cause[Cause.BLOCKED.key] += slept_ns
     work_ns = max(spent_ns[Cause.RUNNING] - usual_ns[Cause.RUNNING], 0) or by_cause[HOST_COMPUTE]
-    is_by_code = sum(by_cause[own.key] for own in _NOT_BY_CODE) < _NOT_BY_CODE_SHARE * excess_ns
+    is_by_code = is_due_to_code(evidence, slow, by_cause, code)
     held_loop_ns = code.on_loop_ns * (is_by_code and 2 * code.on_loop_ns >= excess_ns)
 
     [row] = steps.table.slice(step, 1).to_pylist()
