@@ -17,6 +17,7 @@ parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; the others
 parser.add_argument("--environment", type=Path, required=True, help="made by environment.py")
 parser.add_argument("--trials", type=int, default=5, help="of each fault")
 parser.add_argument("--minutes", type=float, default=10, help="of healthy traffic")
+parser.add_argument("--rounds", type=int, default=30, help="of the comparison of throughput")
 parser.add_argument("--keep", type=Path, help="a new folder for the sessions and logs")
 options = parser.parse_args()
 chosen = options.parts or PARTS

@@ -13,7 +13,6 @@ from benchmarks.vllm_serving.server import serving
 
 # The share of the time that the engine would be busy if no two requests shared a step.
 LOAD = 0.9
-ROUNDS = 30
 FAULT_S = 90
 
 
@@ -24,6 +23,10 @@ def beside_the_daemon(options):
         log = options.folder / "watched.log"
         with serving(options.environment, log, *SLOW_CODE, ACO_VLLM="1", **variables) as server:
             yield daemon, server
+        # The daemon waits a few seconds before it takes a killed process for dead.
+        time.sleep(10)
+        deaths = [own for own in daemon.status().incidents if own.trigger == "death"]
+        target("deaths reported when vLLM was stopped", len(deaths), at_most=0, digits=0)
         daemon.stop()
         shutil.copytree(daemon.lake, options.folder / "lake", dirs_exist_ok=True)
 
@@ -78,7 +81,7 @@ def throughput(options, watched):
         logs = [options.folder / f"{name}.log" for name in ("plain", "control")]
         plain = [stack.enter_context(serving(options.environment, log, *SLOW_CODE)) for log in logs]
         clients = [server.ready() for server in (*plain, watched)]
-        rates = np.zeros((ROUNDS + 1, 3))
+        rates = np.zeros((options.rounds + 1, 3))
         for turn, row in enumerate(rates):
             for index in np.roll(range(3), turn):
                 # A server's workers spin for a while after its last request.

@@ -8,6 +8,7 @@ import enum
 import gzip
 import json
 import sys
+import threading
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -68,6 +69,14 @@ class Vllm:
             def _process_engine_step(self, turn):
                 return turn()
 
+        class CoreEngineProcManager:
+            def __init__(self, finished=()):
+                self.manager_stopped = threading.Event()
+                self.finished_procs = dict(finished).copy
+
+            def shutdown(self, timeout=None):
+                self.manager_stopped.set()
+
         class SchedulerConfig:
             def get_scheduler_cls(self):
                 return Scheduler
@@ -90,6 +99,7 @@ class Vllm:
             "vllm.config.scheduler": {"SchedulerConfig": SchedulerConfig},
             "vllm.v1.engine": {"EngineCoreEventType": EventType},
             "vllm.v1.engine.core": {"EngineCoreProc": EngineCoreProc},
+            "vllm.v1.engine.utils": {"CoreEngineProcManager": CoreEngineProcManager},
             "vllm.v1.engine.output_processor": {"OutputProcessor": OutputProcessor},
             "vllm.v1.worker.worker_base": {
                 "WorkerBase": WorkerBase,

@@ -136,6 +136,22 @@ def test_the_engines_loop_is_in_the_schedulers_steps_but_its_wait_for_the_worker
     assert owners == [schedule["step_id"], None, update["step_id"]]
 
 
+def test_only_an_orderly_stop_is_marked_as_one():
+    run("""
+        vllm = Vllm()
+        register()
+        manager = vllm.modules["vllm.v1.engine.utils"]["CoreEngineProcManager"]
+        orderly = manager()
+        orderly.shutdown(timeout=0)
+        orderly.shutdown()
+        manager({"EngineCore": -9}).shutdown()
+        vllm.call = recorded_calls()[0]
+        vllm.objects["OutputProcessor"].propagate_error(RuntimeError())
+        manager().shutdown()
+    """)
+    assert len(steps("vllm.shutdown")) == 1
+
+
 def test_without_the_setting_nothing_changes():
     source = """
         import threading

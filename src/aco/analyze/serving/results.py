@@ -34,7 +34,7 @@ class Part:
     ns: int
     # What the usual request would have spent on it.
     usual_ns: int = 0
-    # True if this is the host's or the GPU's reason why steps were slower than their like.
+    # True if this is the host's or the GPU's reason why engine steps were slower than their like.
     slowed_steps: bool = False
     # The code that those steps ran beyond the usual, and the tasks that held them up.
     code: list[Place] = field(default_factory=list)

@@ -51,7 +51,7 @@ class SlowSteps:
         least_ns = _NAMED_SHARE * shares.requests.duration_ns[index]
         slow_ns, larger_ns = times_ns[Share.SLOW_HOST], times_ns[Share.LARGER_BATCH]
         parts = []
-        if shares.engines[index] < 0:
+        if not (has_engine := bool(shares.engines[index] >= 0)):
             found = self._of_request(shares, index) if slow_ns >= least_ns else []
         else:
             engine = self._engines[shares.engines[index]]
@@ -78,7 +78,7 @@ class SlowSteps:
             [
                 Part(SLOW_STEPS, part.ns)
                 if part.slowed_steps and (part.cause == UNEXPLAINED or part.ns < least_ns)
-                else part
+                else replace(part, slowed_steps=part.slowed_steps and has_engine)
                 for part in _merged(parts)
             ]
         )

@@ -9,6 +9,7 @@ from aco.integrations.vllm.engine_steps import EngineSteps
 from aco.integrations.vllm.hooks import Part
 from aco.integrations.vllm.requests import Requests
 from aco.integrations.vllm.scheduler import SchedulerSteps
+from aco.integrations.vllm.shutdown import Shutdown
 
 _parts: list[Part] = []
 
@@ -24,7 +25,7 @@ def install() -> None:
     # Now, so that the engine and the workers join this process's session.
     if recorders.current() is None:
         aco.start()
-    _parts.extend((Requests(), EngineSteps(), SchedulerSteps()))
+    _parts.extend((Requests(), EngineSteps(), SchedulerSteps(), Shutdown()))
     for part in _parts:
         try:
             part.install()

@@ -21,7 +21,7 @@ CAUSES = {
     "host_compute": "doing more work on the CPU",
     **time_lost.PHRASES,
     "blocked": "blocked or asleep",
-    "gpu_time": "of more time on the GPU",
+    "gpu_time": "more time on the GPU",
     "gpu_throttling": "on a throttled GPU",
 }
 # Parts under this share of a request are added up as "other".
@@ -125,6 +125,8 @@ def parts_line(request: SlowRequest) -> str:
 def phrase(part: Part, request: SlowRequest) -> str:
     """What a part of a request was spent on, to follow its duration."""
     text = CAUSES.get(part.cause, part.cause)
+    if part.slowed_steps:
+        text = f"of slower engine steps ({text}"
     if part.cause == "queue" and request.queued_behind:
         text += f" behind {units.plural(request.queued_behind, 'running request')}"
         if (waiting := (request.requests_ahead or 0) - request.queued_behind) > 0:
@@ -140,8 +142,8 @@ def phrase(part: Part, request: SlowRequest) -> str:
             f"{own.name or 'a task'} (pid {own.pid})" for own in tasks
         )
     if places := [place for place in part.code if place.ns >= _BLAMED_SHARE * part.ns]:
-        text += f" (in {' and '.join(map(code.frame, places))})"
-    return text
+        text += f" in {' and '.join(map(code.frame, places))}"
+    return text + ")" * part.slowed_steps
 
 
 def _sizes(tokens: int | None, usual: int | None) -> str:
