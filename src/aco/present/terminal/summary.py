@@ -42,11 +42,15 @@ _ERROR_STYLES = {"serious": "red", "application": "yellow", "corrected": ""}
 
 def print_summary(console: Console, summary: Summary) -> None:
     require_every_section("the terminal", (key for keys in _PRINTERS.values() for key in keys))
-    # These blocks add up over cases, each of which has its own.
-    has_cases = summary.sweep is not None and len(summary.sweep.cases) > 1
-    merged = (_print_bottleneck, _print_kernels, _print_attribution, _print_roofline)
+    left_out: list[object] = []
+    if summary.sweep and len(summary.sweep.cases) > 1:
+        # These blocks add up over cases, each of which has its own.
+        left_out += [_print_bottleneck, _print_kernels, _print_attribution, _print_roofline]
+    if summary.serving and summary.forensics and summary.forensics.step_ns == 0:
+        # Only an engine's requests are left, and they run on no thread of their own.
+        left_out += [_print_bottleneck, _print_time_lost]
     for print_block in _PRINTERS:
-        if not (has_cases and print_block in merged):
+        if print_block not in left_out:
             print_block(console, summary)
 
 
@@ -59,9 +63,8 @@ def _print_title(console: Console, summary: Summary) -> None:
 def _print_incident(console: Console, summary: Summary) -> None:
     if found := summary.incident:
         heading(console, f"Incident: {found.trigger}", found.cause or "")
-        for line in filter(
-            None, (found.message, incident.explanation(found, with_stuck_steps=False))
-        ):
+        explanation = incident.explanation(found, with_stuck_steps=False)
+        for line in filter(None, (found.message, explanation)):
             console.print(safe(line))
 
 
