@@ -116,7 +116,8 @@ def _serve(niceness: int) -> None:
         problem = None
         found: dict[str, Any] = {}
         try:
-            _work(**request | {"folder": Path(request["folder"])}, found=found)
+            folder = Path(request["folder"])
+            _work(request["task"], folder, request["destination"], request["options"], found)
         except AcoError as error:
             problem = error.message
         except OSError as error:

@@ -12,10 +12,12 @@ from aco.govern.sla.serving import Outcomes, ServingFigures
 
 _TIMES = ("ttft", "inter_token", "queue")
 _COUNTS = ("output_tokens", "prompt_tokens", "preemptions", "requests")
-# The columns of `ServingRollup.outcomes`.
-_DURATION, _TTFT, _MEAN_GAP, _TOKENS, _FAILED = _COLUMNS = range(5)
+# Of `ServingRollup.outcomes`.
+_COLUMNS = ("duration_ns", "ttft_ns", "mean_gap_ns", "output_tokens", "failed")
 # Past this many in the window, goodput is judged on an even sample of each tick's requests.
 _MOST_OUTCOMES = 1 << 13
+# Past this many, it is inconclusive.
+_MOST_REQUESTS = 1 << 19
 
 
 @dataclass
@@ -90,9 +92,14 @@ class LiveServing:
     def figures(self, waits: list[OpenWait]) -> ServingFigures:
         """The window's figures, with the waits of the requests that are still open."""
         unanswered_ns = [wait.age_ns for wait in waits if wait.silent_ns is None]
-        buckets = {name: counts for name, counts in self._window.buckets.items() if counts}
+        ttft, inter_token, queue = (
+            histogram_of_counts(counts) if counts else None
+            for counts in self._window.buckets.values()
+        )
         return ServingFigures(
-            **{name: histogram_of_counts(counts) for name, counts in buckets.items()},
+            ttft=ttft,
+            inter_token=inter_token,
+            queue=queue,
             output_tokens=self._window.totals["output_tokens"],
             outcomes=self._outcomes(waits),
             # Requests that only report a queue have no first token to wait for.
@@ -100,7 +107,9 @@ class LiveServing:
             silent_ns=[wait.silent_ns for wait in waits if wait.silent_ns is not None],
         )
 
-    def _outcomes(self, waits: list[OpenWait]) -> Outcomes:
+    def _outcomes(self, waits: list[OpenWait]) -> Outcomes | None:
+        if self._window.totals["requests"] > _MOST_REQUESTS:
+            return None
         parts = []
         for tick in self._ticks:
             # A sample stands for all of its tick's requests.
@@ -112,14 +121,20 @@ class LiveServing:
         ]
         rows = np.concatenate([*parts, np.array(unfinished, np.int64).reshape(-1, len(_COLUMNS))])
         is_finished = np.arange(len(rows)) < len(rows) - len(unfinished)
-        return Outcomes(*rows.T[[_DURATION, _TTFT, _MEAN_GAP, _FAILED]], is_finished=is_finished)
+        duration_ns, ttft_ns, mean_gap_ns, _, failed = rows.T
+        return Outcomes(duration_ns, ttft_ns, mean_gap_ns, failed, is_finished)
 
     def status(self, window_ns: int) -> ServingStatus:
         return ServingStatus(
-            **{name: self._whole.totals[name] for name in _COUNTS},
+            requests=self._whole.totals["requests"],
+            output_tokens=self._whole.totals["output_tokens"],
+            prompt_tokens=self._whole.totals["prompt_tokens"],
+            preemptions=self._whole.totals["preemptions"],
             tokens_per_s=self._window.totals["output_tokens"] * 1e9 / max(window_ns, 1),
             recent_preemptions=self._window.totals["preemptions"],
-            **{name: self._times(name) for name in _TIMES},
+            ttft=self._times("ttft"),
+            inter_token=self._times("inter_token"),
+            queue=self._times("queue"),
         )
 
     def _times(self, name: str) -> TimesStatus | None:

@@ -145,7 +145,7 @@ class LiveSteps:
             else None,
             unknown_pace=why_pace_is_unknown(window.untimed, max(window.count, 1)),
             open_ages_ns=[wait.age_ns for wait in self._waits],
-            serving=self._serving and self._serving.figures(self._waits),
+            serving=self._serving.figures(self._waits) if self._serving else None,
         )
 
     def _window_ns(self) -> int:
@@ -172,7 +172,7 @@ class LiveSteps:
             device_p99_ns=recent_device.percentile_ns(99),
             device_times=self._device_times(),
             recent_failed=self._window.failed,
-            serving=self._serving and self._serving.status(self._window_ns()),
+            serving=self._serving.status(self._window_ns()) if self._serving else None,
         )
 
     def _device_times(self) -> GpuTimeStatus | None:

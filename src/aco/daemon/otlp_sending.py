@@ -58,7 +58,7 @@ def send(
             ):
                 raise OSError("it could not be reached, or refused the spans")
     finally:
-        exporter.shutdown()
+        exporter.shutdown()  # type: ignore[no-untyped-call]
     return [own for own in step_ids if own is not None]
 
 

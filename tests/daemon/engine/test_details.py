@@ -78,8 +78,7 @@ def test_each_rolling_session_has_top_functions_and_its_slow_step_s_code():
         program("took('first', 0); served()")
         for request_id in ("one", "two"):
             program(f"warm_up(); slow_request({request_id!r}); aco.flush()")
-            sampled = lambda: rows(aco.open(program("answer = aco.flush()")), "stack_samples")  # noqa: E731
-            wait_for(sampled)
+            wait_for(lambda: rows(aco.open(program("answer = aco.flush()")), "stack_samples"))
             engine.rotate()
         program.end()
     for session, request_id in zip(rolling_sessions(), ("one", "two"), strict=False):

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from itertools import starmap
 from pathlib import Path
 from typing import IO, Any, Self
 
@@ -111,16 +110,11 @@ class Engine:
 
     def take_rollups(self) -> list[types.Rollup]:
         """Totals and histograms, by process and name, of the steps since the last call."""
-        return [
-            types.Rollup(
-                process_info(profile), *[*figures, serving and types.ServingRollup(*serving)]
-            )
-            for profile, *figures, serving in self._native.take_rollups()
-        ]
+        return [types.rollup_of(*parts) for parts in self._native.take_rollups()]
 
     def status(self) -> types.EngineStatus:
         return types.EngineStatus(
-            [_process_status(*parts) for parts in self._native.process_statuses()],
+            [types.process_status(*parts) for parts in self._native.process_statuses()],
             [types.GpuStatus(*figures) for figures in self._native.gpu_statuses()],
             self._sessions.collectors(),
             *self._native.counters(),
@@ -289,15 +283,6 @@ class Engine:
         except OSError:
             file.truncate(0)
         file.flush()
-
-
-def _process_status(
-    profile: types.Profile, figures: tuple[Any, ...], stuck: list[Any]
-) -> types.ProcessStatus:
-    *counts, waits, gauges = figures
-    waits = {name: list(starmap(types.OpenWait, own)) for name, own in waits.items()}
-    stuck = list(starmap(types.StuckSteps, stuck))
-    return types.ProcessStatus(process_info(profile), *[*counts, waits, gauges, stuck])
 
 
 def _sound(text: str) -> bytes:

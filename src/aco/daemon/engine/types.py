@@ -4,8 +4,9 @@ import json
 import os
 import signal
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -273,3 +274,18 @@ class EngineStatus:
     flight_bytes: int
     clock_jumps: int = 0
     gpu_errors: list[GpuErrorTotal] = field(default_factory=list)
+
+
+def process_status(profile: Profile, figures: tuple[Any, ...], stuck: list[Any]) -> ProcessStatus:
+    *counts, waits, gauges = figures
+    return replace(
+        ProcessStatus(process_info(profile), *counts),
+        open_waits={name: list(starmap(OpenWait, own)) for name, own in waits.items()},
+        gauges=gauges,
+        stuck=list(starmap(StuckSteps, stuck)),
+    )
+
+
+def rollup_of(profile: Profile, *figures: Any) -> Rollup:
+    rollup = Rollup(process_info(profile), *figures)
+    return replace(rollup, serving=ServingRollup(*rollup.serving)) if rollup.serving else rollup
