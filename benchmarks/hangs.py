@@ -3,7 +3,7 @@
 import sys
 import time
 
-from benchmarks.harness import ROOT, target
+from benchmarks.harness import ROOT, note, target
 
 # What the client is told to do, and the function that it is then stuck in.
 FAULTS = {
@@ -25,10 +25,11 @@ def run():
         for fault, (call, function) in FAULTS.items():
             client = daemon.client(fault)
             client.trouble("warm_up()")
-            began = time.monotonic()
+            began, began_ns = time.monotonic(), time.time_ns()
             client.trouble(call, waits=False)
             notice = daemon.wait_for_incident(fault, "hang")
             target(f"{fault}: announced after", time.monotonic() - began, " s", at_most=15)
+            note("and found after", f"{(notice.wall_ns - began_ns) / 1e9:.2f} s")
             named += [frame["function"] for frame in notice.code] == [function]
             client.process.kill()
         target("of those, with the right function", named, at_least=len(FAULTS), digits=0)

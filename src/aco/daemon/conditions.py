@@ -58,6 +58,8 @@ def judge_hangs(service: Service, time_ns: int, config: Config, incidents: Incid
         is_repeat = False in map(service.hangs.get, seen[0].marks)
         alarm = _of_hang(service, new[0], found, time_ns)
         outcome = incidents.raise_alarm(alarm, config, is_repeat)
+    elif new and "hang" in config.triggers:
+        incidents.expect(2)
     service.hangs = {mark: outcome if own in new else True for own in found for mark in own.marks}
 
 

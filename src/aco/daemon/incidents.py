@@ -62,6 +62,10 @@ class Incidents:
         self.schedule(alarm.incident, alarm.processes, alarm.service.uid, wait_ns)
         return True
 
+    def expect(self, seconds: float) -> None:
+        """Has a child ready to explain an incident that is likely within that time."""
+        self._lifecycle.expect_incident(seconds)
+
     def schedule(
         self,
         incident: Incident,
