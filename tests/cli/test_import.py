@@ -50,7 +50,7 @@ def test_an_imported_session_is_an_ordinary_one():
         ("notes.txt", b"shopping: milk, eggs\n", "not a trace or log that aco knows"),
         ("package.json", b'{"name": "left-pad"}', "not a trace or log that aco knows"),
         ("noise.bin", bytes(range(256)) * 40, "not a trace or log that aco knows"),
-        ("traces.zip", b"PK\x03\x04rest", "unzip traces.zip"),
+        ("traces.zip", b"PK\x03\x04rest", "is cut off or damaged"),
         ("empty.json", b"", "is empty"),
         ("stub.json.gz", b"\x1f\x8b\x08\x00", "cut off"),
     ],

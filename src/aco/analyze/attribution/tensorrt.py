@@ -58,10 +58,13 @@ def attribute_engine_layers(bundle: Bundle) -> Attribution | None:
 def _link(total: NameTotal, described: dict[str, str], graph: OnnxGraph | None) -> _Layer:
     metadata = json.loads(described.get("attributes") or "{}").get("Metadata")
     parsed = parse_layer_name(total.name, str(metadata or ""))
-    op_type, names, ids, is_exact = described.get("op_type"), parsed.nodes, [], not parsed.added
+    op_type, names, is_exact = described.get("op_type"), parsed.nodes, not parsed.added
+    ids: list[int] = []
     leads, path = [], name_scope(names[0]) if names and "/" in names[0] else ()
-    if op_type is None and names and (typed := _TYPE_IN_NAME.search(names[0])):
-        op_type = typed[1]
+    if op_type is None:
+        # A layer starts with its main operator, after any quantisation of its weights.
+        types = [typed[1] for name in names if (typed := _TYPE_IN_NAME.search(name))]
+        op_type = min(types, key=lambda kind: kind.endswith("uantizeLinear"), default=None)
     if graph:
         ids, is_stated = _find_nodes(parsed, graph)
         names, is_exact = [graph.nodes[id_].label for id_ in ids], is_exact and is_stated

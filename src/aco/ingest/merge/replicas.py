@@ -38,7 +38,7 @@ def _identity(process: ProcessFiles) -> tuple[set[object], ...]:
     name = _REPLICA_IN_NAME.search(process.surveys[0].reading.file.name)
     return (
         {int(name[1])} if name else set(),
-        {process.host} - {None},
+        {process.host} if process.host else set(),
         {*process.values("device", "kernels")},
         {pid for survey in process.surveys for pid in survey.pids},
     )

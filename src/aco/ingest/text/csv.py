@@ -44,8 +44,9 @@ class Dialect:
     log_line: re.Pattern[str] | None = None
     # The key of a column that rows may leave out, with all those after it.
     optional_from: str | None = None
-    # A row without a first cell gives the units, which are added to the labels as ` [unit]`.
-    has_units_row: bool = False
+    # A row that is empty in the column of this key, and has no number, gives the units. They are
+    # added to the labels as ` [unit]`.
+    units_row_lacks: str | None = None
 
 
 @dataclass(frozen=True)
@@ -263,7 +264,10 @@ class _Parser:
 
     def _take_units(self, cells: list[str]) -> bool:
         """Check whether this is the dialect's row of units. If so, add them to the labels."""
-        if not self._dialect.has_units_row or cells[0].strip() or len(cells) != len(self._labels):
+        if not (key := self._dialect.units_row_lacks) or any(map(str.isdigit, cells)):
+            return False
+        keys = [key_of(label) for label in self._labels]
+        if key not in keys or len(cells) != len(keys) or cells[keys.index(key)].strip():
             return False
         self._labels = tuple(
             f"{label} [{unit}]" if unit and "[" not in label else label

@@ -74,7 +74,7 @@ def _inverted(formula: str, name: str, size: int, sizes: Mapping[str, int]) -> d
         found = _value(formula, {**sizes, name: value})
         return Fraction(-1) if found is None else found
 
-    value = bisect_left(range(_LARGEST_SIZE), size, key=at)
+    value = bisect_left(range(_LARGEST_SIZE), Fraction(size), key=at)
     return {name: value} if at(value) == size else {}
 
 

@@ -32,7 +32,8 @@ def save_inputs(file: Path, values: Mapping[str, Value]) -> dict[str, dict[str, 
 
     A sequence has its `length`, and the shape of its first tensor.
     """
-    described, arrays = {}, []
+    described: dict[str, dict[str, Any]] = {}
+    arrays = []
     for name, value in values.items():
         own = value if isinstance(value, list) else [value]
         described[name] = {"dtype": own[0].dtype.name, "shape": own[0].shape}

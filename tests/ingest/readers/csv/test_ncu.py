@@ -79,3 +79,8 @@ def test_lines_in_utf8_and_in_latin1_both_keep_their_names():
         "".join(lines[:-1]).encode("utf-8-sig") + lines[-1].encode("latin1")
     )
     assert rows(corpus.read("ncu.csv"), "statistics", "name") == ["größe", "café"]
+
+
+def test_the_raw_page_keeps_its_units_in_any_order_of_columns():
+    reading = read('"a__b.sum","ID","Kernel Name"\n"Mbyte","",""\n"2.50","0","k"\n')
+    assert counters(reading) == {"a__b.sum": 2.5e6}

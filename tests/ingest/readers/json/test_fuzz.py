@@ -1,12 +1,20 @@
 """Mutated traces of each dialect under ASan and UBSan. `make fuzz` runs many more, newly seeded."""
 
+import json
 import os
 import subprocess
 from pathlib import Path
 
 import pytest
-from support import corpus
-from support.json_samples import dump, load, onnxruntime_on_a_gpu, rocprof_v2, rocprofv3_process
+from support import corpus, other_tools
+from support.json_samples import (
+    dump,
+    event,
+    load,
+    onnxruntime_on_a_gpu,
+    rocprof_v2,
+    rocprofv3_process,
+)
 from support.sanitizers import build_with
 
 # Compiling the parser under the sanitizers takes minutes of CPU.
@@ -31,6 +39,12 @@ SAMPLES = {
     "rocprofv3": lambda: {"rocprofiler-sdk-tool": [rocprofv3_process()]},
     "rocprof-v1": lambda: one_of_each_kind("rocprof-legacy/v1-hip-trace-mi210/results.json"),
     "rocprof-v2": rocprof_v2,
+    "chrome": lambda: [event("a", "b", ph=phase, tid="main") | {"id": 1} for phase in "XBEbeiC"],
+    "torch-legacy": lambda: [event("", "aten::mm", pid="CPU functions")],
+    "xla": lambda: other_tools.xla_json(other_tools.XLA_GPU),
+    "triton": lambda: other_tools.triton_trace([(1000, 50, 900)]),
+    "trtexec-times": lambda: json.loads(other_tools.trtexec_times([100, 120])),
+    "trtexec-profile": lambda: json.loads(other_tools.trtexec_profile(2, {"Conv_0": 100})),
     "rpd": lambda: one_of_each_kind("rpd/matmul_result.json"),
 }
 

@@ -43,7 +43,10 @@ def _is_header(labels: Sequence[str]) -> bool:
 
 
 _DIALECT = Dialect(
-    _is_header, optional_from="rulename", has_units_row=True, log_line=re.compile(r"==[A-Z]+==")
+    _is_header,
+    optional_from="rulename",
+    units_row_lacks="kernelname",
+    log_line=re.compile(r"==[A-Z]+=="),
 )
 
 
@@ -115,15 +118,18 @@ class _Report:
         calls = rows.integers("invocations").to_pylist()
         places: list[int | None] = []
         for row, identity in enumerate(zip(*columns, strict=True)):
-            if identity not in self._places and identity[_IDENTITY.index("kernelname")]:
+            number, pid, kernel = identity[:3]
+            key = identity if number is None else (number, pid, kernel)
+            if kernel and key not in self._places:
+                self._places[key] = len(self._launches)
                 self._add_launch(identity, calls[row] or 1)
-            places.append(self._places.get(identity))
+            places.append(self._places.get(key))
         self._reading.unreadable += places.count(None)
         return pa.array(places, pa.int64())
 
     def _add_launch(self, identity: tuple[Any, ...], calls: int) -> None:
         number, pid, kernel, device, capability, grid, block = identity
-        place = self._places[identity] = len(self._launches)
+        place = len(self._launches)
         shapes = {"launch__grid_size": grid, "launch__block_size": block}
         sizes = {
             name: float(math.prod(map(int, axes[:3])))
@@ -175,10 +181,10 @@ class _Report:
 def _details(rows: TextRows, launches: pa.Array) -> pa.Table:
     """The cells of the details page, which has a row for each metric."""
     units = rows.text("metricunit")
-    spellings = pc.binary_join_element_wise(
-        rows.text("sectionname").fill_null(""), rows.text("metricname"), units.fill_null(""), "\0"
-    )
-    names = mapped(spellings, lambda text: metric_name(*text.split("\0")[:3]), pa.string())
+    parts = rows.text("sectionname").fill_null(""), rows.text("metricname"), units.fill_null("")
+    cleaned = (pc.replace_substring(part, "\0", "") for part in parts)
+    spellings = pc.binary_join_element_wise(*cleaned, "\0")
+    names = mapped(spellings, lambda text: metric_name(*text.split("\0")), pa.string())
     values = rows.text("metricvalue", "average")
     return pa.table({"launch": launches, "name": names, "unit": units, "text": values})
 
@@ -190,11 +196,12 @@ def _raw(rows: TextRows, launches: pa.Array) -> pa.Table:
         for place, label in enumerate(rows.labels)
         if (parts := _RAW_LABEL.fullmatch(label))
     }
+    names = [parts[1].lower() if parts[1].isupper() else parts[1] for parts in found.values()]
     columns = np.repeat(np.arange(len(found)), rows.count)
     return pa.table(
         {
             "launch": launches.take(np.tile(np.arange(rows.count), len(found))),
-            "name": pa.array([parts[1] for parts in found.values()], pa.string()).take(columns),
+            "name": pa.array(names, pa.string()).take(columns),
             "unit": pa.array([parts[2] for parts in found.values()], pa.string()).take(columns),
             "text": rows.stacked(list(found)),
         }

@@ -62,6 +62,11 @@ def add_planes(
     _add_work(reading, work)
     _add_calls(reading, calls, work, is_amd)
     _add_devices(reading, devices)
+    if work.num_rows and reading.rows.get("python_calls"):
+        reading.warn(
+            "traced Python calls, which slows the host and inflates the idle gaps; to see their "
+            "true size, set python_tracer_level to 0 in the profiler's options"
+        )
 
 
 def _without_bookkeeping(reading: Reading, host: pa.Table) -> pa.Table:
@@ -79,7 +84,6 @@ def _add_annotations(reading: Reading, events: pa.Table) -> None:
     # `$model.py:12 forward` becomes `model.py(12): forward`, as PyTorch writes it.
     names = mapped(calls["name"], lambda name: re.sub(r":(\d+) ", r"(\1): ", name[1:], count=1))
     reading.add_any("python_calls", with_columns(calls, name=names))
-    reading.facts.with_stacks = bool(is_python.any())
     is_instant = integers(rows, "start_ns") == integers(rows, "end_ns")
     reading.add_any("marks", rows.filter(~is_python & is_instant))
     reading.add_any("spans", rows.filter(~is_python & ~is_instant))

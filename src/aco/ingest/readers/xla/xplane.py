@@ -54,7 +54,8 @@ def is_xspace(file: InputFile) -> bool:
 
 def read_xspace(reading: Reading) -> Space:
     """Read one plane at a time. A plane names its events last, so one that is cut off is lost."""
-    space, pieces, problems = Space(), [], []
+    space, is_damaged = Space(), False
+    pieces: list[pa.Table] = []
     with reading.file.plain_path.open("rb") as stream:
         for tag, data in _fields(reading.file, stream):
             reading.file.report_position(min(stream.tell(), reading.file.size_bytes))
@@ -64,19 +65,19 @@ def read_xspace(reading: Reading) -> Space:
                 if len(reading.warnings) < _MOST_MESSAGES:
                     reading.warn(f"has this message from the profiler: {_text(data)[:300]!r}")
             elif tag != _PLANE or (message := parsed("Plane", data)) is None:
-                problems.append("is cut off or damaged")
+                is_damaged = True
             else:
                 plane = _Plane(message, reading)
                 plane.describe(space)
                 pieces += plane.batches(len(data))
     space.events = as_events(pieces)
-    if problems and not space.events.num_rows:
+    if is_damaged and not space.events.num_rows:
         raise reading.file.error(
-            f"is an XLA profile that {problems[0]}, and none of its events can be read",
+            "is an XLA profile that is cut off or damaged, and none of its events can be read",
             "Copy or record it again.",
         )
-    if problems:
-        reading.warn(f"{problems[0]}; the hosts and devices that are whole are kept")
+    if is_damaged:
+        reading.warn("is cut off or damaged; the hosts and devices that are whole are kept")
     return space
 
 
