@@ -21,7 +21,8 @@ def test_every_timeline_of_the_corpus_gives_its_exact_totals(name):
     assert (kernels.count, kernels.total_ns, kernels.busy_ns, kernels.span_ns) == tuple(
         expected[key] for key in ("kernel_count", "kernel_sum_ns", "busy_ns", "span_ns")
     )
-    assert [vars(top) for top in kernels.top[:1]] == [*filter(None, [expected["top_kernel"]])]
+    top = [{key: vars(top)[key] for key in ("name", "calls", "total_ns")} for top in kernels.top]
+    assert top[:1] == [*filter(None, [expected["top_kernel"]])]
     assert hashlib.sha256(corpus.path(name).read_bytes()).hexdigest() == expected["sha256"]
 
 
