@@ -118,6 +118,9 @@ bool FrameReader::walk(Address thread, Frames& frames, const Frames* known) {
     if (found == Found::Garbage || visited > 4 * kDeepest) return false;
     address = field_at<Address>(&header, layout.frame_previous);
     if (found == Found::Nothing) continue;
+    // From 3.12, a generator that yields drops the link to its caller before it stops being the
+    // top.
+    if (PY_VERSION_HEX >= 0x030C0000 && frame.is_in_generator && !address) return false;
     frames.push_back(frame);
     if (!known) continue;
     const auto same = find_frame(*known, frame);

@@ -13,9 +13,9 @@ namespace {
 
 constexpr const char* kCollector = "stacks";
 // Of a core, up to the default rate. A higher rate gets more in proportion.
-constexpr double kShare = 0.003, kDefaultHz = 20;
+constexpr double kShare = 0.0025, kDefaultHz = 20;
 // Often enough to find a step in the middle of a fault of 50 ms.
-constexpr int64_t kLookEvery = 25 * kMillisecond;
+constexpr int64_t kLookEvery = 33 * kMillisecond;
 constexpr int64_t kShortestPeriod = 3 * kMillisecond, kLongestRest = 10 * kSecond;
 constexpr int64_t kParkAfter = 3 * kSecond;
 constexpr size_t kStepsInRound = 16, kStepsInDump = 1024;
@@ -129,7 +129,7 @@ class Sampler {
     writer_.tend(now);
     // Looks are spread evenly until the next routine sample.
     const int64_t until_routine = routine_at_ns_ - now;
-    const int64_t look_ns = now + until_routine / (1 + until_routine / (kLookEvery * 6 / 5));
+    const int64_t look_ns = now + until_routine / (1 + until_routine / kLookEvery);
     return std::max(std::min(look_ns, steps_.next_due_ns()),
                     now + std::max(budget_.debt_ns(), std::min(period_ns_, kMillisecond) / 2));
   }
