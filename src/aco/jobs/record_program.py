@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from aco._native import disabled
 from aco.collect import recorders
 from aco.collect.attach import discard_session, program_environment
-from aco.collect.program import Program
+from aco.collect.program import Program, Spawn
 from aco.collect.stacks_of_program import ProgramStacks, consent_to_being_read
 from aco.config.settings import Settings
 from aco.errors import AcoError
@@ -94,7 +94,7 @@ def _start(
     if lab:
         update_metadata(recording.folder, lab=lab.result())
     consent = consent_to_being_read() if recording.settings["stack_hz"] else None
-    spawn = lab.spawn if lab else partial(subprocess.Popen, preexec_fn=consent)
+    spawn: Spawn = lab.spawn if lab else partial(subprocess.Popen[bytes], preexec_fn=consent)
     try:
         return Program(command, output_to_stderr, variables, spawn)
     except AcoError:
