@@ -136,6 +136,7 @@ def one_round():
 
 
 def shut_down_while_busy():
+    as_step(short_calls)
     for work in (short_calls, compiling, generators):
         threading.Thread(target=for_ever, args=[work], daemon=True).start()
     time.sleep(0.1)
