@@ -127,7 +127,7 @@ def test_a_window_is_reported_when_it_ends_and_the_server_runs_on():
         (["--", "no-such-program"], "cannot run no-such-program"),
         (["--duration=0", "true"], "--duration cannot be 0"),
         (["--delay=nan", "true"], "--delay cannot be nan"),
-        ([], "Missing argument"),
+        ([], "either a command or --pid"),
     ],
 )
 def test_bad_usage_gets_one_message_and_leaves_nothing(arguments, message):
