@@ -42,6 +42,7 @@ BENCHMARKS = [
     "counters",
     "advice",
     "peers",
+    "hangs",
     "code_scoreboard",
     "traffic",
     "asgi",
