@@ -6,6 +6,7 @@ profile's times are first moved onto the thread's own clock, which is read aroun
 """
 
 import copy
+import ctypes
 import json
 import tempfile
 import time
@@ -22,7 +23,8 @@ from aco.jobs.import_ import import_files
 from benchmarks.harness import best_of_interleaved, note, target
 
 SMOLLM, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"
-LAYERS, PROFILED_STEPS, ROUNDS = 2, 4, 9
+LAYERS, PROFILED_STEPS, ROUNDS = 2, 4, 15
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def load(name, **options):
@@ -37,6 +39,11 @@ def runner(model, batch, length):
     return lambda: model(ids, use_cache=False)
 
 
+def twin_of(model):
+    """A copy that shares the weights, so that their place in memory is the same for both."""
+    return copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
+
+
 def in_bf16(model):
     """As models are served. The norms then also convert to fp32 and back."""
     return model.to(torch.bfloat16)
@@ -49,7 +56,7 @@ def eager_attention():
 
 def unfused_rmsnorm():
     slow = in_bf16(load(SMOLLM))
-    fast = copy.deepcopy(slow)
+    fast = twin_of(slow)
     for module in fast.modules():
         if isinstance(module, modeling_llama.LlamaRMSNorm):
             module.compile(dynamic=False)
@@ -171,6 +178,9 @@ def trial(pattern, plant, folder):
 
 def run():
     torch.set_num_threads(1)
+    # As a server's allocator does, keep freed memory. Otherwise page faults come and go by chance.
+    ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 1 << 30)
+    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 32 << 20)
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):

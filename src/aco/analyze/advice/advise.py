@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from aco.analyze.advice import ceilings, fusions, host, idle, precisions, waits
-from aco.analyze.advice.item import Advice, quoted
+from aco.analyze.advice.item import LEAST_SAVING, Advice, quoted
 from aco.analyze.advice.sequence import Evidence
 from aco.analyze.counters.commands import collecting_command
 from aco.analyze.fingerprints import fingerprint
@@ -23,9 +23,7 @@ _FINDERS = (
     ceilings.find_underused_kernels,
     precisions.find_wide_types,
 )
-# Advice must save this share of the basis.
-_LEAST_SAVING = 0.01
-# Counters are asked for if kernels of unknown limit take this share of it.
+# Counters are asked for if kernels of unknown limit take this share of the basis.
 _LEAST_UNKNOWN = 0.1
 _MOST_ITEMS, _MOST_KERNELS = 10, 4
 _BY_WORK = ("compute-bound", "memory-bound", "device-bound", "cpu-bound")
@@ -42,7 +40,7 @@ def advise(
         item
         for find in _FINDERS
         for item in find(evidence)
-        if _saving(item) >= max(_LEAST_SAVING * evidence.basis_ns, 1)
+        if _saving(item) >= max(LEAST_SAVING * evidence.basis_ns, 1)
     ]
     for item in by_cause:
         if item.cause == "event_loop":

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+# Advice must save this share of the basis.
+LEAST_SAVING = 0.01
 _LONGEST_NAME = 70
 
 

@@ -9,7 +9,7 @@ from operator import or_
 import numpy as np
 import pyarrow as pa
 
-from aco.analyze.advice.item import Advice, byte_count, duration, quoted, times
+from aco.analyze.advice.item import LEAST_SAVING, Advice, byte_count, duration, quoted, times
 from aco.analyze.advice.sequence import Evidence
 from aco.analyze.attribution.labels import Labels
 from aco.analyze.device_time.charged import ChargedDevices
@@ -67,7 +67,7 @@ def find_synchronisations(evidence: Evidence) -> Iterator[Advice]:
         if (how_often := _how_often(evidence.steps, calls.take(rows))) is None:
             continue
         gains_ns = np.minimum(blocked_ns[rows], idle_ns[rows])
-        if 1000 * gains_ns.sum() < evidence.basis_ns:
+        if gains_ns.sum() < LEAST_SAVING * evidence.basis_ns:
             continue
         worst = rows[gains_ns.argmax()]
         thread = tuple(int(column[worst]) for column in threads_of(calls))
@@ -177,7 +177,7 @@ def find_exposed_copies(evidence: Evidence) -> Iterator[Advice]:
         others = names.codes != code
         during -= Intervals.union(starts[others], ends[others])
         exposed_ns = sum((idle & during).total_ns for idle in waiting) // count
-        if not exposed_ns:
+        if exposed_ns < max(LEAST_SAVING * evidence.basis_ns, 1):
             continue
         own = copies.take(rows[reduce(or_, waiting).touched(since[rows], ends[rows])])
         yield _copy_advice(evidence, name, own, exposed_ns, is_pageable)

@@ -85,7 +85,8 @@ def _vector_flops(counters: Dispatches, letter: str, lanes: int) -> np.ndarray:
             _total(counters, f"smsp__{metric}"), _total(counters, f"sm__{metric}"), *scaled
         )
 
-    return lanes * known_sum(instructions("add"), instructions("mul"), 2 * instructions("fma"))
+    each_lane = known_sum(instructions("add"), instructions("mul"), 2 * instructions("fma"))
+    return np.asarray(lanes * each_lane)
 
 
 def _matrix_flops(counters: Dispatches) -> dict[str, np.ndarray]:

@@ -34,6 +34,8 @@ class Signature:
     case: str | None
     input_shapes: str | None
     cost: Cost
+    # Set for a product, whose layout can make it several times as slow.
+    input_strides: str | None = None
 
 
 class Calls:
@@ -125,7 +127,10 @@ class Calls:
                 self.reasons[row["op_type"] or row["name"]], self._seen[key] = cost, -1
             else:
                 case = self._graphs.case_of.get(row["pid"])
-                signature = Signature(row["name"], row["op_type"], case, row["input_shapes"], cost)
+                strides = row["input_strides"] if cost.flops else None
+                signature = Signature(
+                    row["name"], row["op_type"], case, row["input_shapes"], cost, strides
+                )
                 self._seen[key] = self._codes.setdefault(signature, len(self._codes))
         return self._seen[key]
 
