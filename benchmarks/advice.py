@@ -39,11 +39,6 @@ def runner(model, batch, length):
     return lambda: model(ids, use_cache=False)
 
 
-def twin_of(model):
-    """A copy that shares the weights, so that their place in memory is the same for both."""
-    return copy.deepcopy(model, {id(weight): weight for weight in model.parameters()})
-
-
 def in_bf16(model):
     """As models are served. The norms then also convert to fp32 and back."""
     return model.to(torch.bfloat16)
@@ -55,12 +50,17 @@ def eager_attention():
 
 
 def unfused_rmsnorm():
-    slow = in_bf16(load(SMOLLM))
-    fast = twin_of(slow)
-    for module in fast.modules():
-        if isinstance(module, modeling_llama.LlamaRMSNorm):
-            module.compile(dynamic=False)
-    return runner(slow, 4, 64), runner(fast, 4, 64)
+    """Only a norm and the projections that read it run, for the same reason as below."""
+    model = in_bf16(load(SMOLLM))
+    plain, attention = model.layers[0].input_layernorm, model.layers[0].self_attn
+    fused = torch.compile(plain, dynamic=False)
+    hidden = torch.randn(4, 64, model.config.hidden_size, dtype=torch.bfloat16)
+
+    def run(norm):
+        normalised = norm(hidden)
+        return attention.q_proj(normalised), attention.k_proj(normalised)
+
+    return lambda: run(plain), lambda: run(fused)
 
 
 def unfused_rotary():
