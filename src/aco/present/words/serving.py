@@ -1,7 +1,7 @@
 """The serving section, in words."""
 
 from aco.analyze.serving.results import Load, Part, Serving, SlowRequest
-from aco.present.words import code, time_lost, units
+from aco.present.words import frames, time_lost, units
 
 CAUSES = {
     "queue": "queued",
@@ -142,7 +142,7 @@ def phrase(part: Part, request: SlowRequest) -> str:
             f"{own.name or 'a task'} (pid {own.pid})" for own in tasks
         )
     if places := [place for place in part.code if place.ns >= _BLAMED_SHARE * part.ns]:
-        text += f" in {' and '.join(map(code.frame, places))}"
+        text += f" in {' and '.join(map(frames.frame, places))}"
     return text + ")" * part.slowed_steps
 
 
