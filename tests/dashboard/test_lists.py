@@ -113,6 +113,7 @@ def test_a_list_that_is_slow_to_read_gives_its_age(visitor, monkeypatch):
     monkeypatch.setattr(refreshed, "_REST_RATIO", 10**6)
     make_session("lake")
     with serving("lake") as url:
+        wait_for(lambda: "on its way" not in visitor.open(url).locator("#age").inner_text())
         monkeypatch.setattr(time, "time_ns", lambda now=time.time_ns: now() + 300 * SECOND_NS)
         page = visitor.open(url)
         assert "5 min ago" in page.locator("#age").inner_text()
@@ -197,7 +198,7 @@ def test_a_mistake_keeps_the_form(visitor, url, path, field, kept, problem):
 
 @pytest.mark.full
 def test_a_model_s_page_has_the_findings_that_name_it_and_each_leads_to_its_sessions(visitor):
-    planted = write_lake("lake", hosts=32, days=6, models=2)
+    planted = write_lake("lake", hosts=32, days=10, models=2, noise=0.5)
     with serving("lake") as url:
         page = visitor.open(url + "fleet", **PHONE)
         sentences = column(page, "#findings", 2)
@@ -210,7 +211,7 @@ def test_a_model_s_page_has_the_findings_that_name_it_and_each_leads_to_its_sess
         page.locator("#findings tr", has_text="slow host").get_by_role(
             "link", name="Sessions"
         ).click()
-        page.get_by_text("6 found").wait_for()
+        page.get_by_text("10 found").wait_for()
         assert set(column(page, "#sessions", 3)) == {planted.slow_host}
         page.go_back()
         page.locator("#drift").get_by_role("link", name=BAD_DRIVER[1]).click()

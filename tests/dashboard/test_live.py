@@ -95,5 +95,5 @@ def test_an_alert_leads_to_the_request_its_code_and_its_place_in_three_clicks(vi
     assert "request_id=7f3" in chosen_slice(page)
 
     page = visitor.open(url + "?q=request_id%3D7f3")
-    page.locator("#requests a").first.click()
+    page.locator("#requests a").click()
     assert page.locator(".verdict").first.inner_text().startswith("request 7f3 took 1.")

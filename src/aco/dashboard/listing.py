@@ -64,7 +64,7 @@ def _search(
     if not of_requests:
         return is_match, None
     requests = find_requests(catalog, table.filter(is_match), of_requests)
-    holders = pa.array([own.session.id for own in requests.requests], pa.string())
+    holders = pa.array([*requests.sessions], pa.string())
     return is_match & (as_text | np.asarray(pc.is_in(table["id"], holders))), requests
 
 

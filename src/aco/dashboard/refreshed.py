@@ -22,6 +22,8 @@ class Refreshed(Generic[Value]):
         self._maker: threading.Thread | None = None
         self._problem: Exception | None = None
         self._run(first)
+        # The first time includes imports and indexing, so it says nothing about the next.
+        self._took_s = self._rest_until = 0.0
 
     def get(self) -> tuple[Value, bool]:
         """Start a refresh if one is due, and wait briefly for it.

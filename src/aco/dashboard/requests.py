@@ -37,6 +37,8 @@ class Request:
 class FoundRequests:
     # Those of the newest session first, and within a session the slowest first.
     requests: list[Request]
+    # The ids of the sessions that hold them. An incident repeats requests of other sessions.
+    sessions: set[str]
     # How many sessions were searched, how many of those could not be read, and how many remain.
     searched: int
     unreadable: int
@@ -51,15 +53,25 @@ def find_requests(catalog: Catalog, sessions: pa.Table, terms: list[Term]) -> Fo
     """Search from the newest session back, until there are enough requests or time is up."""
     listed = zip(*(sessions[name].to_pylist() for name in ("path", "tables")), strict=True)
     rows = [row for row, (path, tables) in enumerate(listed) if _may_have_attributes(path, tables)]
-    found: list[Request] = []
+    found: dict[tuple[object, int], Request] = {}
+    holders: set[str] = set()
     unreadable, count, deadline = 0, len(rows), time.monotonic() + _PATIENCE_S
     while rows and len(found) < MOST_REQUESTS and time.monotonic() < deadline:
         entry = from_row(sessions.slice(rows.pop(), 1).to_pylist()[0])
         try:
-            found += _requests_in(catalog, entry, terms)
+            requests = _requests_in(catalog, entry, terms)
         except AcoError:
             unreadable += 1
-    return FoundRequests(found[:MOST_REQUESTS], count - len(rows), unreadable, len(rows))
+            continue
+        holders |= {entry.id for _ in requests}
+        for own in requests:
+            # One daemon's sessions share their steps' ids, and an incident has the most detail.
+            key = entry.recorded.machine if entry.recorded else entry.id, own.step_id
+            if key not in found or (entry.kind == "incident" and own.duration_ns is not None):
+                found[key] = own
+    return FoundRequests(
+        [*found.values()][:MOST_REQUESTS], holders, count - len(rows), unreadable, len(rows)
+    )
 
 
 def _may_have_attributes(path: str, tables: list[str]) -> bool:

@@ -174,3 +174,18 @@ def test_counters_give_a_table_and_measured_points_on_the_roofline(visitor):
         own["label"] for own in kernels if own["flops"]
     ]
     assert notes
+
+
+@pytest.mark.full
+def test_a_sweep_s_cases_are_kept_apart_and_its_best_batch_size_leads(visitor):
+    model = models.diamond(Path("m.onnx"), shape=("batch", 64))
+    summary = aco_json("run", model, "--batch=1,32", "--runs=1", "--iterations=20")
+    page = visitor.open_report(summary["report"], **PHONE)
+    [best] = summary["sweep"]["best"]
+    assert f": {best['batch_size']}, at " in page.locator(".verdict").first.inner_text()
+    assert (page.locator(".case").count(), page.locator("#kernels, #roofline").count()) == (2, 0)
+    graphs = {own["name"]: own for own in summary["attribution"]["graphs"]}
+    each_ns = sorted(own["total_ns"] / own["inferences"] for own in graphs.values())
+    assert sorted(values(page, ".tree > details > summary [data-value]")) == pytest.approx(
+        each_ns, abs=1
+    )

@@ -71,7 +71,7 @@ def test_an_address_with_only_times_scrolls_to_a_track_that_has_something_then(v
     shown_ns(page)
     top = page.locator(".tracks").evaluate("frame => frame.scrollTop")
     # The axis and the group's heading, and then 23 pixels for each track.
-    assert top + 26 < 53 + 50 * 23 < top + 500
+    assert top + 26 < 53 + 50 * 23 < top + 400
 
 
 @pytest.mark.full

@@ -11,6 +11,7 @@ from aco.analyze.like_steps import SLOW_RATIO
 from aco.analyze.serving.results import SlowRequest
 from aco.analyze.summary import Summary
 from aco.analyze.time_lost.slowest import SlowStep
+from aco.present.web.rendering import function_address
 from aco.present.words import code, frames, serving, time_lost, units
 from aco.store.attributes import Value, step_attributes
 from aco.store.bundle import Bundle
@@ -64,6 +65,10 @@ class StepCards:
         links = self._links(request.step_id, request.start_ns, request.duration_ns)
         attributes = step_attributes(self.bundle, [request.step_id])[request.step_id]
         links["Waterfall"] = f"#request={request.step_id}"
+        # A server's request has no samples of its own: its code ran in the engine's steps.
+        if places := [place for part in request.parts for place in part.code]:
+            function = max(places, key=lambda place: place.ns).function
+            links["Code of its slow steps"] = f"{function_address(function)}&code=slow"
         return StepCard(serving.title(request), serving.parts_line(request), attributes, links)
 
     def of_open_steps(self, steps: list[OpenStep]) -> list[StepCard]:

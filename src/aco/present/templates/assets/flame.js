@@ -64,7 +64,7 @@ async function setUpFlame(section) {
       const className = [node.parent ? state : "whole", isOwn ? "own" : "", isDimmed ? "dimmed" : ""].join(" ");
       const made = element("button", { type: "button", className, node, tabIndex: width > 0.02 ? 0 : -1, textContent: width > 0.01 ? nameOf(node) : "" });
       const [line] = [...node.lines].sort((a, b) => b[1] - a[1])[0] ?? [];
-      if (file && width > 0.08) made.append(element("small", { textContent: ` ${file.split("/").at(-1)}${line ? `:${line}` : ""}` }));
+      if (file && width > 0.08) made.append(element("small", { textContent: ` ${file.split("/").slice(file.endsWith("/__init__.py") ? -2 : -1).join("/")}${line ? `:${line}` : ""}` }));
       Object.assign(made.style, { left: `${100 * left}%`, width: `${100 * width}%`, top: `${depth * FLAME_ROW}px` });
       boxes.push(made);
       deepest = Math.max(deepest, depth);
