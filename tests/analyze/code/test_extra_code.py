@@ -98,6 +98,16 @@ def test_a_worker_s_code_replaces_the_wait_for_it():
     assert step.cause == "host_compute"
 
 
+@pytest.mark.parametrize(
+    ("start", "end", "expected"),
+    [(1010, 1838, "redact"), (500, 1838, "handle"), (1010, 2500, "handle")],
+)
+def test_a_thread_that_runs_just_as_long_as_a_step_waits_is_its_worker(start, end, expected):
+    session = with_one_slow_step([("wait", f"{PYTHON}/threading.py", 3), *HANDLER], "waiting")
+    session.samples(start, end, REDACT, tid=OTHER, role="other", holds_gil=False)
+    assert slowest(session)[0].code[0].function == expected
+
+
 def blocked_loop(victims):
     session = Sampled().usual_steps(stack=AWAITS, state="awaiting")
     for start in range(990, 990 + victims):
@@ -158,7 +168,7 @@ def test_a_wait_for_the_gil_names_its_holder_and_a_sleep_does_not(wants_gil, wak
     session = Sampled().usual_steps()
     step_id = session.step(1000, 1800)
     session.samples(1000, 1800, PREDICT, step_id, "waiting", wants_gil=wants_gil)
-    session.samples(1000, 1800, REDACT, tid=OTHER, role="gil")
+    session.samples(600, 1800, REDACT, tid=OTHER, role="gil")
     session.tables["thread_events"] = [
         totals(0, 1000, cpu_ms=320),
         totals(1000, 1800, voluntary_switches=wake_ups),

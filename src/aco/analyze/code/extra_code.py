@@ -4,7 +4,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from aco.analyze.code.holds import LONG_TURN_NS, StepTimes, gil_holds, loop_holds, own_samples
+from aco.analyze.code.holds import (
+    LONG_TURN_NS,
+    StepTimes,
+    gil_holds,
+    loop_holds,
+    own_samples,
+    unnamed_workers,
+)
 from aco.analyze.code.profile import Place, Profile, State, largest
 from aco.analyze.code.samples import Role, SampleRows, Samples
 from aco.arrays.columns import sums
@@ -116,7 +123,8 @@ def find_extra_code(
 
 
 def _divide(samples: Samples, steps: StepTimes, timeouts_ns: np.ndarray) -> _Division:
-    samples = samples.near(Intervals.union(steps.starts - LONG_TURN_NS, steps.ends))
+    reach_ns = LONG_TURN_NS + steps.lengths // 4
+    samples = samples.near(Intervals.union(steps.starts - reach_ns, steps.ends + reach_ns))
     own = own_samples(samples, steps)
     gil = gil_holds(samples, steps, own).pieces()
     gil = gil[samples.rows.tids[gil.rows] != steps.tids[gil.lanes]]
@@ -132,6 +140,7 @@ def _divide(samples: Samples, steps: StepTimes, timeouts_ns: np.ndarray) -> _Div
         (Role.STEP, own.rows, own.flattened(is_running)),
         (Role.GIL, samples.rows, gil[is_confirmed[gil.lanes]]),
         (Role.STEP, own.rows, own.flattened(~is_running & is_worker)),
+        (Role.STEP, samples.rows, unnamed_workers(samples, steps, own)),
         (Role.LOOP, samples.rows, loop_holds(samples, steps, own).pieces()),
         (Role.STEP, own.rows, own.flattened(~is_running & ~is_worker)),
     ]

@@ -24,6 +24,7 @@ _GAP_NS = 1_000_000
 # Python makes a thread hand over the GIL after 5 ms, so shorter turns are ordinary.
 LONG_TURN_NS = 20_000_000
 _TID_BITS = 32
+_FIELDS = ("lanes", "starts", "ends", "rows")
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,34 @@ def gil_holds(samples: Samples, steps: StepTimes, own: OwnSamples) -> Holds:
     turns = turns[turns.lengths >= LONG_TURN_NS]
     holders = holders[turns.at(holders.lanes, holders.starts) >= 0]
     return Holds(holders, _while_ready(replace(waits, rows=waited_for), holders, turns, steps))
+
+
+def unnamed_workers(samples: Samples, steps: StepTimes, own: OwnSamples) -> LaneIntervals:
+    """The samples of threads that worked for a step without its context, as a plain pool's do.
+
+    Such a thread starts to run when the step begins a long wait, and stops when that wait ends.
+    The lanes are steps, and the rows are indexes in `Samples.rows`.
+    """
+    rows = samples.rows
+    waits = _joined(own.flattened(own.rows.states != State.RUNNING), own.rows.stacks)
+    waits = waits[waits.lengths >= LONG_TURN_NS]
+    is_free = np.isin(rows.roles, (Role.GIL, Role.OTHER)) & (rows.states == State.RUNNING)
+    threads, lanes = np.unique((rows.pids << _TID_BITS | rows.tids) * is_free, return_inverse=True)
+    running = LaneIntervals.flattened(lanes, rows.starts, np.where(is_free, rows.ends, rows.starts))
+    turns = _joined(running, lanes)
+    found = [waits[np.arange(0)]]
+    for lane in np.unique(turns.lanes[turns.lengths >= LONG_TURN_NS // 2]).tolist():
+        near = waits[steps.pids[waits.lanes] == threads[lane] >> _TID_BITS]
+        asked, slack_ns = np.full(len(near), lane), _SLACK_NS + near.lengths // _BACKLOG_DIVISOR
+        turn = turns.at(asked, near.starts + near.lengths // 2)
+        fits = (turn >= 0) & (turns.starts[turn] >= near.starts - slack_ns)
+        fits &= np.abs(turns.ends[turn] - near.ends) <= slack_ns
+        which, cut = running.within(asked[fits], near.starts[fits], near.ends[fits])
+        found.append(replace(cut, lanes=near.lanes[fits][which]))
+    joined = LaneIntervals(
+        *(np.concatenate([vars(each)[key] for each in found]) for key in _FIELDS)
+    )
+    return LaneIntervals.flattened(joined.lanes, joined.starts, joined.ends).relabelled(joined.rows)
 
 
 def _joined(pieces: LaneIntervals, keys: np.ndarray) -> LaneIntervals:
