@@ -335,7 +335,7 @@ def test_a_million_distinct_names_stay_within_the_stated_bound():
     result = run_with_helpers(
         """
     aco.start()
-    with aco.trace():
+    with aco.trace("request"):
         before = resident_mib()
         for index in range(1_000_000):
             with aco.span(f"request {index}"):
