@@ -184,7 +184,7 @@ def _slow_and_usual_steps(accounts: Accounts, incident: Incident) -> tuple[np.nd
     """The rows of the slow steps, slowest first, and of the steps to compare them with."""
     steps, like = accounts.evidence.steps, accounts.evidence.like
     named = np.flatnonzero(integers(steps.table, "step_id") == incident.step_id)[:1]
-    if len(named) and incident.since_ns is None:
+    if len(named) and (incident.since_ns is None or incident.step_name is None):
         return named, np.setdiff1d(like.peers(int(named[0])), named)
     if incident.step_name is None or incident.since_ns is None:
         return np.arange(0), np.arange(0)

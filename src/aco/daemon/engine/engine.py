@@ -5,7 +5,7 @@ import os
 import queue
 import resource
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -41,7 +41,7 @@ class Engine:
         self._closing = False
         self._wall_offset_ns, self._clock_jumps = _wall_offset_ns(), 0
         self._oom_kills, self._oom_kill_ns = _oom_kills(), -_OOM_KILL_NS
-        self._exits = Exits()
+        self._exits, self._late_samples = Exits(), 0
         _check_lake(options.lake)
         # The sampler keeps some dozens open for each process.
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -113,11 +113,18 @@ class Engine:
         return [types.rollup_of(*parts) for parts in self._native.take_rollups()]
 
     def status(self) -> types.EngineStatus:
+        records, dropped, refused, written_bytes, flight_bytes = self._native.counters()
+        if self._late_samples:
+            dropped["stacks_after_end"] = self._late_samples
         return types.EngineStatus(
             [types.process_status(*parts) for parts in self._native.process_statuses()],
             [types.GpuStatus(*figures) for figures in self._native.gpu_statuses()],
             self._sessions.collectors(),
-            *self._native.counters(),
+            records,
+            dropped,
+            refused,
+            written_bytes,
+            flight_bytes,
             self._clock_jumps,
             [
                 GpuErrorTotal(device, kind, xid, count, last_ns and now_ns() - last_ns)
@@ -134,8 +141,11 @@ class Engine:
     def unwatch(self, key: int) -> None:
         self._native.unwatch(key)
 
-    def add_stacks(self, key: int, samples: Iterable[tuple[Any, ...]]) -> None:
-        """Stores samples that were read from outside, as `OutsideSampler` gives them."""
+    def add_stacks(self, key: int, samples: Sequence[tuple[Any, ...]]) -> None:
+        """Stores samples that were read from outside. An ended process's are only counted."""
+        if all(profile[0] != key for profile, *_ in self._native.process_statuses()):
+            self._late_samples += len(samples)
+            return
         self._native.add_stacks(
             key,
             [
