@@ -110,7 +110,7 @@ def _steady_part(rows: np.ndarray, progress: np.ndarray, sizes: np.ndarray) -> n
     shares = (progress - progress[0]) / (progress[-1] - progress[0])
     rows, shares = rows[shares >= _WARM_UP_SHARE], shares[shares >= _WARM_UP_SHARE]
     if _is_steady(shares, sizes[rows]):
-        return rows
+        return np.asarray(rows)
     for start in _LATE_STARTS:
         before, late = sizes[rows[shares < start]], shares >= start
         if len(before) and _is_steady(shares[late], sizes[rows[late]]):
