@@ -49,6 +49,7 @@ BENCHMARKS = [
     "cases",
     "xla",
     "stack_shares",
+    "stack_crowds",
     "stack_soak",
 ]
 
