@@ -50,11 +50,11 @@ def eager_attention():
 
 
 def unfused_rmsnorm():
-    """Only a norm and the projections that read it run, for the same reason as below."""
+    """Only a norm and two projections run, on enough tokens to outweigh a compiled call."""
     model = in_bf16(load(SMOLLM))
     plain, attention = model.layers[0].input_layernorm, model.layers[0].self_attn
     fused = torch.compile(plain, dynamic=False)
-    hidden = torch.randn(4, 64, model.config.hidden_size, dtype=torch.bfloat16)
+    hidden = torch.randn(16, 128, model.config.hidden_size, dtype=torch.bfloat16)
 
     def run(norm):
         normalised = norm(hidden)

@@ -12,7 +12,7 @@ from aco.analyze.bottleneck.diagnosis import Diagnosis
 from aco.analyze.bottleneck.kernel_mix import mix_of_part, mix_on_cpu
 from aco.analyze.bottleneck.on_the_host import classify_operators
 from aco.analyze.device_time.devices import DeviceActivity
-from aco.analyze.device_time.passes import read_phase_steps
+from aco.analyze.device_time.passes import PHASES, read_phase_steps
 from aco.analyze.device_time.usage import add_up_devices
 from aco.analyze.gpu_time import gpu_times, read_steps
 from aco.analyze.twin.workload import SessionWork
@@ -59,8 +59,8 @@ def measure_phases(
     steps = read_steps(bundle, ["step_id", *THREAD])
     places = marked.places_of(integers(steps, "step_id"))
     found = {}
-    for code, phase in enumerate(marked.phases.names):
-        is_own = picked(marked.phases.codes, places) == code
+    for code, phase in enumerate(PHASES):
+        is_own = picked(marked.phases, places) == code
         if not is_own.any():
             continue
         own = steps.filter(is_own)

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from aco.analyze.attribution.labels import Labels, picked, rows_of
 from aco.arrays.columns import by_text
 from aco.arrays.integers import NULL, integers
 from aco.arrays.intervals import Nesting
 from aco.store.attributes import attribute_numbers, attribute_rows
 from aco.store.bundle import Bundle
 
-_PHASES = ("prefill", "decode", "mixed")
+PHASES = ("prefill", "decode", "mixed")
 _PROCESS = ("rank", "pid")
 # What servers call the range around one forward pass: vLLM, SGLang (two forms) and TensorRT-LLM.
 _ANNOTATIONS = [
@@ -42,19 +42,20 @@ class PhaseSteps:
     """The steps that have the attribute `phase`. Counts that they lack are NULL."""
 
     step_ids: np.ndarray
-    phases: Labels
+    # Indexes in PHASES.
+    phases: np.ndarray
     batch_sizes: np.ndarray
     tokens: np.ndarray
 
     def places_of(self, step_ids: np.ndarray) -> np.ndarray:
         """Each step's index among these, or -1."""
-        return rows_of(self.step_ids, step_ids)
+        return np.asarray(pc.index_in(step_ids, pa.array(self.step_ids)).fill_null(-1))
 
 
 def read_phase_steps(bundle: Bundle) -> PhaseSteps:
     rows = attribute_rows(bundle, ["phase", "batch_size", "tokens"])
     marked = rows.filter(by_text(rows, "key", "phase".__eq__))
-    marked = marked.filter(by_text(marked, "text_value", _PHASES.__contains__))
+    marked = marked.filter(by_text(marked, "text_value", PHASES.__contains__))
     step_ids = integers(marked, "step_id")
 
     def counts(key: str) -> np.ndarray:
@@ -63,19 +64,19 @@ def read_phase_steps(bundle: Bundle) -> PhaseSteps:
         return np.where(is_count, np.where(is_count, numbers, 0).astype(np.int64), NULL)
 
     codes = np.zeros(len(step_ids), np.int32)
-    for code, phase in enumerate(_PHASES):
+    for code, phase in enumerate(PHASES):
         codes[by_text(marked, "text_value", phase.__eq__)] = code
-    return PhaseSteps(step_ids, Labels(codes, [*_PHASES]), counts("batch_size"), counts("tokens"))
+    return PhaseSteps(step_ids, codes, counts("batch_size"), counts("tokens"))
 
 
 def find_passes(bundle: Bundle, kernels: pa.Table) -> tuple[list[PassBatch], np.ndarray]:
     """Returns the batch of each pass, and the pass that launched each kernel or -1."""
     marked = read_phase_steps(bundle)
-    is_decode = marked.phases.codes == _PHASES.index("decode")
+    is_decode = marked.phases == PHASES.index("decode")
     tokens = np.where(is_decode & (marked.tokens == NULL), marked.batch_sizes, marked.tokens)
     if len(kept := np.flatnonzero(tokens != NULL)):
         numbers = np.where(tokens == NULL, -1, np.cumsum(tokens != NULL) - 1)
-        found = picked(numbers, marked.places_of(integers(kernels, "step_id")))
+        found = np.append(numbers, -1)[marked.places_of(integers(kernels, "step_id"))]
         return list(map(PassBatch, tokens[kept].tolist(), is_decode[kept].tolist())), found
     pieces = [
         piece.filter(is_pass)
