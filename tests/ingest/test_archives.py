@@ -24,8 +24,8 @@ def trace(count=3):
     return write_trace("source/trace.json", events).read_bytes()
 
 
-def zipped(members):
-    with zipfile.ZipFile(stream := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+def zipped(members, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(stream := io.BytesIO(), "w", method) as archive:
         for name, data in members.items():
             archive.writestr(name, data)
     return stream.getvalue()
@@ -42,6 +42,10 @@ def tarred(members, links=()):
             member.size = len(data)
             archive.addfile(member, io.BytesIO(data))
     return stream.getvalue()
+
+
+def padded_tar(padding):
+    return gzip.compress(tarred({"empty": b""}) + padding)
 
 
 def given(data, **options):
@@ -99,6 +103,12 @@ def test_a_cut_off_file_gives_what_came_before(pack):
         (
             lambda zeros: zipped({"a.zip": zipped({"b.zip": zipped({"c.zip": zipped({})})})}),
             "levels",
+        ),
+        (lambda zeros: zipped({f"{n}.tgz": padded_tar(zeros[::4]) for n in range(4)}), "200 times"),
+        (lambda zeros: zipped({"a": zeros[:9]}, zipfile.ZIP_BZIP2), "another method than deflate"),
+        (
+            lambda zeros: zipped({"a/" * 40 + "t.json": trace(), "b": b"x"}),
+            "given/b is not a trace",
         ),
         (lambda zeros: zipped({}), "empty archive"),
         (lambda zeros: zipped({"t.json": trace()})[:-30], "cut off or damaged"),

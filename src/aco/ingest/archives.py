@@ -22,7 +22,7 @@ _ENDINGS = (".zip", ".tar", ".tgz", ".tzst", ".txz", ".tbz2")
 _OTHER_ZIPS = (".xlsx", ".ods", ".docx", ".npz", ".pt", ".pth", ".keras", ".whl")
 # A member that is cut off loses the piece that was being read.
 _PIECE_BYTES = 1 << 16
-# RuntimeError is for a member with a password or an unknown compression.
+# RuntimeError is for a feature that zipfile lacks.
 _DAMAGE = (
     *(zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError),
     *(EOFError, RuntimeError, ValueError),
@@ -85,6 +85,8 @@ class _Unpacker:
                 self._add_member(archive, root, name, content, depth)
         except _DAMAGE as error:
             problem = f"is cut off or damaged ({archive.damage or error})"
+        if archive.compression:
+            archive.plain_path.unlink()
         if problem and len(self.result.files) == before:
             raise archive.error(f"is an archive that {problem}", "Copy or pack it again.")
         if problem:
@@ -97,6 +99,9 @@ class _Unpacker:
             for member in members:
                 if member.flag_bits & 1:
                     raise archive.error("is protected by a password", _UNPACK_IT)
+                # zipfile unpacks the other methods without a bound on memory.
+                if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                    raise archive.error("is packed with another method than deflate", _UNPACK_IT)
                 if stat.S_ISLNK(member.external_attr >> 16):
                     self._leave_out(archive, member.filename, "a link")
                 elif not member.is_dir():
@@ -106,7 +111,7 @@ class _Unpacker:
     def _tarred(self, archive: InputFile) -> Iterator[tuple[str, IO[bytes]]]:
         with tarfile.open(archive.plain_path, "r:") as opened:
             for member in opened:
-                self._count(1, member.size)
+                self._count(1, max(member.size, 0))
                 if member.isfile() and (content := opened.extractfile(member)):
                     yield member.name, content
                 elif not member.isdir():
@@ -121,11 +126,14 @@ class _Unpacker:
         parts = [part for part in PurePosixPath(name.replace("\\", "/")).parts if part.strip("./")]
         if not parts or any(part.startswith(".") or part == "__MACOSX" for part in parts):
             return
+        if len(parts) > limits.MAX_FOLDER_DEPTH:
+            self._leave_out(archive, name[:80], f"over {limits.MAX_FOLDER_DEPTH} folders deep")
+            return
         path, shown = root.joinpath(*parts), archive.shown.joinpath(*parts)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             copy = path.open("xb")
-        except (OSError, ValueError, RecursionError):
+        except (OSError, ValueError):
             self._leave_out(archive, name, "a name that is repeated or cannot be used")
             return
         # Listed first, so that a member that is cut off gives what it can.
@@ -133,13 +141,16 @@ class _Unpacker:
         with copy:
             self._write(content, copy)
         member = InputFile(path, archive.scratch, lambda count: None, shown)
+        before_bytes = self._unpacked_bytes
+        # Otherwise each level of packing would multiply the limit.
+        for chunk in member.binary_chunks() if member.compression else ():
+            self._count(0, len(chunk))
         if is_archive(member, is_in_folder=True):
             del self.result.files[path]
+            # Its members are the same bytes again, so the larger of the two counts is kept.
+            whole_bytes, self._unpacked_bytes = self._unpacked_bytes, before_bytes
             self._add_inner(member, depth + 1)
-        elif member.compression:
-            # Otherwise each level of packing would multiply the limit.
-            for chunk in member.binary_chunks():
-                self._count(0, len(chunk))
+            self._unpacked_bytes = max(self._unpacked_bytes, whole_bytes)
 
     def _add_inner(self, archive: InputFile, depth: int) -> None:
         try:

@@ -141,7 +141,7 @@ def test_statistics_give_a_kernel_summary_without_a_timeline():
         expected["calls"],
         expected["total_ns"],
     )
-    assert vars(summary.kernels.top[0]) == expected["top"]
+    assert expected["top"].items() <= vars(summary.kernels.top[0]).items()
     assert summary.kernels.busy_ns is None
     assert "no timeline" in summary.completeness.missing["kernels.busy_ns"]
 

@@ -210,7 +210,7 @@ def test_an_embedded_environment_is_reported_and_not_copied():
     assert not read(kineto(kernel("a"), metadata={"environment": {}})).facts.holds_environment
 
 
-@pytest.mark.parametrize("other", [{"schemaVersion": 2}, [{"desc": ""}], [event("fee", "main")]])
+@pytest.mark.parametrize("other", [{"schemaVersion": 2}, [{"desc": ""}], [{"ph": "7.4"}]])
 def test_other_json_is_not_taken_for_a_gpu_trace(other, tmp_path):
     (path := tmp_path / "other.json").write_text(dump(other))
     assert format_of(InputFile(path, tmp_path, lambda count: None)) is None
