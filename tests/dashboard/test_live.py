@@ -31,7 +31,12 @@ def watched():
         sysfs.Host(folder).add_gpu(
             sysfs.metrics_table(9, power=612), files={"product_name": "<b>MI"}
         )
-        settings = {"triggers": ["outlier"], "files": {"service.py": SERVICE}}
+        # A busy host must not cause an incident of its own, which would hold the next one back.
+        settings = {
+            "triggers": ["outlier"],
+            "outlier_excess": "1s",
+            "files": {"service.py": SERVICE},
+        }
         with running_daemon(variables={"ACO_HOST_ROOT": folder}, **settings) as daemon:
             with serving(daemon.lake, daemon.socket) as url:
                 yield daemon, url
@@ -60,8 +65,7 @@ def test_live_goes_on_updating_after_a_sort_and_a_selection_and_shows_the_gpu(vi
 def test_a_running_service_has_one_row_with_the_figures_of_its_own_page(visitor, watched):
     daemon, url = watched
     client = daemon.client("shop", ACO_OUT=str(daemon.lake), ACO_KERNELS="0")
-    # A busy host may add incidents.
-    rows = visitor.page.locator("#sessions tbody tr:not(:has(.badge.bad))")
+    rows = visitor.page.locator("#sessions tbody tr")
 
     def listed_steps():
         visitor.open(url + "?q=service:shop")
@@ -81,8 +85,8 @@ def test_a_running_service_has_one_row_with_the_figures_of_its_own_page(visitor,
 def test_an_alert_leads_to_the_request_its_code_and_its_place_in_three_clicks(visitor, watched):
     daemon, url = watched
     client = daemon.client("api", ACO_KERNELS="0", PYTHONPATH=str(daemon.folder))
-    client.do("[__import__('service').handle(f'r{n}', 'a' * 25) for n in range(120)]")
-    daemon.wait_for_steps("api", 120)
+    client.do("[__import__('service').handle(f'r{n}', 'a' * 25) for n in range(60)]")
+    daemon.wait_for_steps("api", 60)
     client.do("__import__('service').handle('7f3', 'a' * 1500)")
     notice = daemon.wait_for_incident("api", "outlier")
     page = visitor.open(url + "live", **PHONE)

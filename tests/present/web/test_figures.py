@@ -179,7 +179,7 @@ def test_counters_give_a_table_and_measured_points_on_the_roofline(visitor):
 @pytest.mark.full
 def test_a_sweep_s_cases_are_kept_apart_and_its_best_batch_size_leads(visitor):
     model = models.diamond(Path("m.onnx"), shape=("batch", 64))
-    summary = aco_json("run", model, "--batch=1,32", "--runs=1", "--iterations=20")
+    summary = aco_json("run", model, "--sweep=x=1x64,32x64", "--runs=1", "--iterations=20")
     page = visitor.open_report(summary["report"], **PHONE)
     [best] = summary["sweep"]["best"]
     assert f": {best['batch_size']}, at " in page.locator(".verdict").first.inner_text()

@@ -109,7 +109,8 @@ def pack_timeline(
         blocks.names[np.searchsorted(blocks.firsts, number)] = len(looks)
         if number in details.step_ids:
             steps[len(looks)] = str(details.step_ids[number])
-        looks.append((*looks[codes[number]][:2], text))
+        label, colour, _ = looks[codes[number]]
+        looks.append((label, colour, text))
 
     step = typical or _Step(first_ns, last_ns, None)
     document = {
