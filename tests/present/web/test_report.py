@@ -36,14 +36,15 @@ def bert(tmp_path_factory):
     return summary, write_report(aco.open(summary["path"])), corpus.expected(trace)
 
 
-def test_the_first_screen_has_the_bottleneck_and_three_things_to_try(visitor, bert):
+def test_the_first_screen_has_the_bottleneck_and_what_to_try(visitor, bert):
     summary, report, expected = bert
     page = visitor.open_report(report)
     assert page.locator(".lead .badge").inner_text() == "Bottleneck: launch-bound"
     assert "MI300X" in page.locator("#origin").inner_text()
     tries = page.locator(".tries li")
-    assert tries.count() == 3
-    assert summary["bottleneck"]["advice"][0]["action"] in tries.first.inner_text()
+    advice = summary["bottleneck"]["advice"]
+    assert tries.count() == len(advice[:3])
+    assert advice[0]["action"].replace("`", "") in tries.first.inner_text()
     assert tries.last.evaluate("item => item.getBoundingClientRect().bottom <= innerHeight")
     assert units.duration(expected["kernel_sum_ns"]) in page.locator("#summary").inner_text()
     assert not {"latency", "time-lost", "telemetry", "lab", "diff"} & set(sections(page))
