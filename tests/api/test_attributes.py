@@ -140,6 +140,13 @@ def test_strange_values_are_converted_or_counted_and_never_raise(recording):
     assert recording.session.summary().completeness.invalid == 2 * len(unusable)
 
 
+def test_a_decorator_s_unusable_value_is_counted_at_each_call(recording):
+    traced = aco.trace("job", batch=list(range(99)), queue="low")(lambda: None)
+    traced(), traced()
+    assert of_steps(recording.session) == [{"queue": "low"}] * 2
+    assert recording.session.summary().completeness.invalid == 2
+
+
 def test_the_excess_is_counted(recording):
     with aco.trace(**{f"key{number}": number for number in range(40)}) as step:
         step.set(key0="still replaced", another=1)
@@ -219,6 +226,17 @@ def test_tokens_have_their_count_position_and_gap(recording):
         row["start_ns"] - before["start_ns"] for row, before in zip(tokens, earlier, strict=True)
     ]
     assert session.summary().completeness.invalid == 3
+
+
+def test_a_scope_that_began_before_the_recording_makes_no_invalid_values():
+    source = """
+        with aco.span("early") as early, aco.record():
+            early.set(cache="miss"), early.token()
+            with aco.trace("inside"):
+                pass
+    """
+    assert run_program(source).stderr == ""
+    assert only_session().summary().completeness.invalid == 0
 
 
 def test_a_value_given_by_position_raises():

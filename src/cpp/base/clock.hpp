@@ -29,7 +29,7 @@ class FastClock {
  public:
   FastClock();
 
-  int64_t now_ns() noexcept {
+  [[gnu::always_inline]] int64_t now_ns() noexcept {
     const uint64_t elapsed = ticks() - anchor_ticks_;
     const int64_t now = elapsed < horizon_ticks_
                             ? anchor_ns_ + static_cast<int64_t>(elapsed * rate_ >> kRateShift)

@@ -58,6 +58,8 @@ bool has_length(const PyTypeObject* type) {
 
 PyObject* converted_value(PyObject* given) {
   const PyTypeObject* const type = Py_TYPE(given);
+  // A decorator gives its converted values again at each call.
+  if (given == kInvalidValue) return Py_NewRef(given);
   if (PyUnicode_Check(given)) return exact_text_of(given);
   if (PyLong_Check(given)) return exact_integer_of(given);
   if (PyBytes_Check(given)) {

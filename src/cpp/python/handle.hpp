@@ -8,6 +8,9 @@
 
 namespace aco::python {
 
+// What became of a handle's latest entry.
+enum class Entry : uint16_t { None, Unrecorded, Recorded };
+
 struct Handle {
   PyObject_HEAD
   vectorcallfunc call;
@@ -15,7 +18,7 @@ struct Handle {
   int64_t items;
   bool is_step;
   bool has_extras;  // Whether `stream` or `attributes` may be in use.
-  bool was_entered;
+  Entry entry;
   uint32_t skipped;  // Runs that have not ended and are not being recorded.
   Node* open;        // Owned. Its runs that have not ended, newest first; usually one.
   // Its latest run, for summary().

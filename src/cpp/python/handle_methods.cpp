@@ -35,10 +35,11 @@ PyObject* set_on_handle(PyObject* self, PyObject* const* args, Py_ssize_t count,
   Handle& handle = handle_of(self);
   if (Node* const run = current_run(handle)) {
     if (!set_keywords(*run, keywords, args)) return nullptr;
-  } else if (!handle.was_entered && handle.attributes.entries().size() < 4 * kMostAttributes) {
+  } else if (handle.entry == Entry::None &&
+             handle.attributes.entries().size() < 4 * kMostAttributes) {
     handle.has_extras = true;
     if (!handle.attributes.add_keywords(keywords, args)) return nullptr;
-  } else if (!handle.skipped) {
+  } else if (handle.entry != Entry::Unrecorded) {
     count_unusable(PyTuple_GET_SIZE(keywords));
   }
   Py_RETURN_NONE;
@@ -60,7 +61,8 @@ PyObject* set_on_handle(PyObject* self, PyObject* const* args, Py_ssize_t count,
   // A span that the overhead budget left out still has a step.
   Node* const step = handle.skipped ? step_open_here() : enclosing_step(current_run(handle));
   if (tokens < 0 || !step || !step->open) {
-    count_unusable(1);
+    // A step that began before the recording did is no part of it, and nor are its tokens.
+    if (step || handle.entry != Entry::Unrecorded) count_unusable(1);
   } else if (const Slot& slot = *step->slot; slot.generation == step->generation) {
     const int64_t now = globals.clock.now_ns();
     const int64_t gap_ns = now - std::exchange(step->latest_token_ns, now);

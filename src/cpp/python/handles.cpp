@@ -39,7 +39,13 @@ PyObject* name_of(const Handle& handle) {
   }
 }
 
-void remember_run(Handle& handle, Node* node) {
+[[gnu::noinline]] void time_on_gpu(const Handle& handle, Node& node) {
+  if (!node.is_step || node.is_threadless || handle.stream.object == Py_False) return;
+  begin_gpu_step(node, handle.stream);
+}
+
+[[gnu::always_inline]] inline void remember_run(Handle& handle, Node* node) {
+  handle.entry = Entry::Recorded;
   node->next_of_handle = std::exchange(handle.open, node);
   if (__builtin_expect(handle.has_extras, 0)) record_given_attributes(handle, *node);
   if (!handle.is_step) return;
@@ -48,8 +54,7 @@ void remember_run(Handle& handle, Node* node) {
   handle.step_id = node->step_id;
   if (handle.items == kInvalidItems) node->slot->recorder->arena()->count_invalid();
   const bool is_due = node->start_ns >= gpu_time_due_ns[node->slot->index];
-  if (!(is_due || handle.stream.object) || handle.stream.object == Py_False) return;
-  if (node->is_step && !node->is_threadless) begin_gpu_step(*node, handle.stream);
+  if (is_due || handle.stream.object) time_on_gpu(handle, *node);
 }
 
 int64_t items_of(const Handle& handle) {
@@ -113,7 +118,7 @@ const char* error_name(PyObject* type) {
 }
 
 PyObject* enter(PyObject* self) {
-  handle_of(self).was_entered = true;
+  handle_of(self).entry = Entry::Unrecorded;
   const bool idle = !globals.active && !asks_for_recorder(handle_of(self).is_step);
   return idle ? Py_NewRef(self) : enter_recording(self);
 }
@@ -196,9 +201,11 @@ PyObject* end_step(PyObject* self, PyObject* args, PyObject* keywords) {
   }
   Py_CLEAR(handle.name);
   Py_CLEAR(handle.session);
-  Py_CLEAR(handle.stream.object);
-  handle.stream = {};
-  handle.attributes.clear();
+  if (handle.has_extras) {
+    Py_CLEAR(handle.stream.object);
+    handle.stream = {};
+    handle.attributes.clear();
+  }
   PyTypeObject* type = Py_TYPE(self);
   if (type == scope_type && spare_count < std::size(spare_scopes)) {
     spare_scopes[spare_count++] = &handle;
@@ -211,9 +218,14 @@ PyObject* end_step(PyObject* self, PyObject* args, PyObject* keywords) {
 
 [[gnu::hot]] void destroy_scope(PyObject* self) {
   Handle& handle = handle_of(self);
-  if (handle.open || handle.session || handle.has_extras ||
-      spare_count == std::size(spare_scopes)) {
+  if (handle.open || handle.has_extras || spare_count == std::size(spare_scopes)) {
     return destroy_in_full(self);
+  }
+  if (PyObject* const session = handle.session) {
+    // To release its last reference could run Python code.
+    if (Py_REFCNT(session) == 1) return destroy_in_full(self);
+    handle.session = nullptr;
+    Py_DECREF(session);
   }
   spare_scopes[spare_count++] = &handle;
   Py_XDECREF(handle.name);
@@ -235,10 +247,15 @@ PyObject* fill(Handle* handle, PyObject* name, bool is_step, int64_t items) {
   if (!handle) return nullptr;
   handle->name = Py_XNewRef(name);
   handle->is_step = is_step;
-  handle->has_extras = handle->was_entered = false;
+  handle->has_extras = false;
+  handle->entry = Entry::None;
   handle->skipped = 0;
   handle->items = items;
   return reinterpret_cast<PyObject*>(handle);
+}
+
+[[gnu::noinline]] PyObject* make_new_scope(PyObject* name, bool is_step, int64_t items) {
+  return fill(allocate(scope_type), name, is_step, items);
 }
 
 // Serves as __enter__ and __exit__, and leaves a decorated function as it is.
@@ -262,7 +279,7 @@ const PyMethodDef kToken = fast_method<token_on_handle>(
 }  // namespace
 
 [[gnu::hot]] PyObject* make_scope(PyObject* name, bool is_step, int64_t items) {
-  if (spare_count == 0) return fill(allocate(scope_type), name, is_step, items);
+  if (spare_count == 0) return make_new_scope(name, is_step, items);
   Handle* handle = spare_scopes[--spare_count];
   Py_SET_REFCNT(handle, 1);
   return fill(handle, name, is_step, items);
@@ -285,7 +302,7 @@ bool add_attribute(PyObject* handle, PyObject* key, PyObject* value) {
 
 bool begin_step(PyObject* step, std::optional<int64_t> age_ns) {
   Handle& handle = handle_of(step);
-  handle.was_entered = true;
+  handle.entry = Entry::Unrecorded;
   // Before the recorder starts, which takes time that the age does not include.
   const int64_t arrived_ns = age_ns ? globals.clock.now_ns() - *age_ns : 0;
   if (!globals.disabled && !prepare(true)) return false;
