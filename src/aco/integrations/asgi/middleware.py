@@ -6,7 +6,7 @@ from time import monotonic_ns
 from typing import Any
 
 from aco._native import mark, trace
-from aco.integrations.asgi.loop_lag import watch_loop
+from aco.integrations.asgi.loop_lag import LoopWatch, watch_loop
 from aco.integrations.asgi.routes import RouteNames
 from aco.integrations.asgi.socket_wait import waited_ns
 
@@ -70,6 +70,7 @@ class _Request:
         self._names, self._scope, self._receive, self._send = names, scope, receive, send
         self._status = 0
         self._is_open = False
+        self._loop: LoopWatch | None = None
         self._next_mark_ns = 0
 
     def begin(self, ready_ns: int) -> None:
