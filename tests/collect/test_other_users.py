@@ -18,6 +18,9 @@ from support.programs import (
     write_program,
 )
 
+from aco.spool import ledger
+from aco.spool.assemble import peek
+
 HELPERS = """
         # The interpreter's files may be out of the other user's reach.
         import aco.collect.recorders
@@ -155,6 +158,16 @@ def test_workers_that_first_trace_after_the_master_has_ended_join_its_session(ou
     assert len(set(session.table("steps")["step_id"].to_pylist())) == 101
     assert ring_files() == []
     assert stat.S_IMODE((session.path / "spool/late").stat().st_mode) == 0o700
+
+
+def test_a_look_at_the_session_opens_no_file_that_such_a_worker_names(out, monkeypatch):
+    last = "os.kill(os.getpid(), signal.SIGKILL)"
+    run_program(HELPERS + LATE_WORKERS.format(first="", last=last), ACO_OUT=out)
+    opened = []
+    monkeypatch.setattr(ledger, "arena_in_use", opened.append)
+    [folder] = sessions(out)
+    assert len(peek(folder).metadata.processes) == 3
+    assert opened == []
 
 
 def test_such_workers_steps_are_counted_if_they_have_closed_their_descriptors(out):

@@ -160,7 +160,7 @@ def _settle(spool: Path, ordinal: int, scratch: Path, read_only: bool) -> Ledger
     if ledger.by_daemon:
         return ledger if daemon_writes(spool) else _final_ledger(spool, ordinal)
     # A ledger can name any file as its rings, so another user's are not opened unasked.
-    if ledger.rings is None or (read_only and spool.stat().st_uid != os.geteuid()):
+    if ledger.rings is None or (read_only and not _is_own(spool, ordinal)):
         return ledger if _is_alive(ledger) else replace(ledger, state="lost")
     try:
         rings = os.fsencode(ledger.rings)
@@ -177,6 +177,14 @@ def _settle(spool: Path, ordinal: int, scratch: Path, read_only: bool) -> Ledger
         # Gone, unless its owner or another reader has only just finished with it.
         ledger = read_ledger(spool, ordinal)
         return replace(ledger, state="lost") if ledger.state == "running" else ledger
+
+
+def _is_own(spool: Path, ordinal: int) -> bool:
+    """Whether the spool and that ledger are this user's. Late workers write in root's spool."""
+    with suppress(OSError):
+        files = (spool.stat(), (spool / f"p{ordinal}.ledger").lstat())
+        return all(status.st_uid == os.geteuid() for status in files)
+    return False
 
 
 def _remove_spent_rings(ledger: Ledger, spool: Path) -> None:
