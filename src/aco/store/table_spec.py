@@ -102,7 +102,7 @@ class Slices:
 
 @dataclass(frozen=True)
 class Counters:
-    """Draws columns as counter tracks in the export."""
+    """Draws columns as values over time, in the export and in the report."""
 
     place: Place
     _: KW_ONLY

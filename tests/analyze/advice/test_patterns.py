@@ -7,6 +7,7 @@ from support.twins import H100, TENSOR_GEMM, back_to_back, imported, operator
 
 from aco.analyze.advice.host import name_loop_holders
 from aco.analyze.advice.item import Advice
+from aco.analyze.time_lost.accounts import open_accounts
 
 SOFTMAX = "void at::native::(anonymous namespace)::cunn_SoftMaxForward<8, float>(float*)"
 MEAN = "void at::native::reduce_kernel<512, 1, at::native::ReduceOp<float, at::native::MeanOps>>()"
@@ -223,9 +224,15 @@ def sampled(*functions):
 
 
 def test_the_wait_for_the_event_loop_is_divided_among_those_that_held_it():
-    tables = sampled(("nap", "loop", "waiting", 1, 0, 60), ("spin", "loop", "running", 1, 60, 80))
+    # One holds it in a step of its own, and one in a callback. A third request waits for both.
+    tables = sampled(
+        ("nap", "step", "waiting", 1, 0, 60), ("spin", "loop", "running", None, 60, 80)
+    )
+    times = [(0, 60), (0, 81), *((start, start + 1) for start in range(100, 130, 2))]
+    tables["steps"] = [timed(*own, name="request", step_id=n) for n, own in enumerate(times, 1)]
+    tables["attributes"] = [timed(80, 80, step_id=2, key="loop_wait_ns", int_value=80 * MS)]
     lost = Advice("Move the call.", "event_loop", 40 * MS, 40 * MS)
-    nap, spin = name_loop_holders(session_of(**tables), lost)
+    nap, spin = name_loop_holders(open_accounts(session_of(**tables)), lost)
     assert (nap.saves_ns, spin.saves_ns) == (30 * MS, 10 * MS)
     assert nap.action.startswith("Make `nap (a.py:3)` await")
     assert spin.action.startswith("Speed up `spin (a.py:3)`")

@@ -44,7 +44,7 @@ def advise(
     ]
     for item in by_cause:
         if item.cause == "event_loop":
-            found += host.name_loop_holders(evidence.bundle, item)
+            found += host.name_loop_holders(evidence.accounts, item)
         elif item.cause:
             found.append(item)
     ranked = sorted(found, key=_saving, reverse=True)

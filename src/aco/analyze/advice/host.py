@@ -8,22 +8,23 @@ import numpy as np
 from aco.analyze.advice.item import Advice, quoted
 from aco.analyze.advice.sequence import Evidence
 from aco.analyze.code.profile import State
-from aco.analyze.code.samples import Role, read_samples
+from aco.analyze.code.samples import read_samples
 from aco.analyze.device_time.gap_code import place_of
+from aco.analyze.time_lost.accounts import Accounts
+from aco.analyze.time_lost.sampled_code import loop_holders
 from aco.arrays.columns import in_phase, totals_by_name
 from aco.arrays.integers import integers
-from aco.store.bundle import Bundle
 
 # A function or span is named if it has this share of the time.
 _LEAST_SHARE = 0.1
 _MOST_HOLDERS = 3
 
 
-def name_loop_holders(bundle: Bundle, lost: Advice) -> list[Advice]:
+def name_loop_holders(accounts: Accounts | None, lost: Advice) -> list[Advice]:
     """Divide the wait for the event loop among the functions that held it, if they were sampled."""
-    samples = read_samples(bundle)
-    rows = samples.sums if len(samples.sums) else samples.rows
-    profile = samples.profile(rows[rows.roles == Role.LOOP])
+    if accounts is None or not accounts.evidence.stack_samples:
+        return [lost]
+    profile = loop_holders(accounts.evidence, accounts.loop_delays_ns)
     found = []
     for own in profile.places(_MOST_HOLDERS):
         if (share := own.ns / profile.total_ns) < _LEAST_SHARE:

@@ -18,6 +18,7 @@ from aco.analyze.device_time.charged import ChargedDevices
 from aco.analyze.device_time.devices import are_onnx_nodes
 from aco.analyze.device_time.usage import DeviceTime
 from aco.analyze.fingerprints import fingerprint
+from aco.analyze.time_lost.accounts import Accounts
 from aco.analyze.twin.estimates import launch_gaps
 from aco.analyze.twin.roofline import Bound
 from aco.analyze.twin.workload import KernelSet, SessionWork
@@ -133,6 +134,7 @@ class Sequence:
 @dataclass(frozen=True)
 class Evidence:
     bundle: Bundle
+    accounts: Accounts | None
     workload: SessionWork
     sequence: Sequence | None
     basis_ns: int

@@ -125,6 +125,7 @@ def diagnose(
 
     evidence = Evidence(
         bundle=bundle,
+        accounts=accounts,
         workload=workload,
         sequence=sequence_of(bundle, workload, chain, is_judged, work_ns),
         basis_ns=found.basis_ns or 0,

@@ -124,6 +124,15 @@ def loop_delays_ns(evidence: Evidence) -> np.ndarray:
     return np.asarray(delays_ns * (delays_ns >= _LEAST_DELAY_NS))
 
 
+def loop_holders(evidence: Evidence, delays_ns: np.ndarray) -> Profile:
+    """The code that held the loop during these delays, once for each step that it held up."""
+    rows = _thinned(np.flatnonzero(delays_ns), _MOST_COMPARED * 10)
+    steps = step_times(evidence, rows, evidence.like.usual_ns[rows])
+    samples = evidence.stack_samples.near(Intervals.union(steps.starts, steps.ends))
+    pieces = loop_holds(samples, steps, own_samples(samples, steps)).pieces()
+    return samples.profile(replace(samples.rows[pieces.rows], times_ns=pieces.lengths))
+
+
 def _thinned(rows: np.ndarray, most: int) -> np.ndarray:
     return rows[:: max(-(-len(rows) // most), 1)]
 

@@ -58,7 +58,8 @@ def printable(name: str) -> str:
 
 def sentence(text: str) -> str:
     """Add a full stop, and a capital unless the text starts with a name from code."""
-    is_word = text.partition(" ")[0].isalpha()
+    first = text.partition(" ")[0]
+    is_word = first.isalpha() and first != "aco"
     return (text[:1].upper() if is_word else text[:1]) + text[1:] + "." * (not text.endswith("."))
 
 
