@@ -108,6 +108,28 @@ def test_a_thread_that_runs_just_as_long_as_a_step_waits_is_its_worker(start, en
     assert slowest(session)[0].code[0].function == expected
 
 
+@pytest.mark.parametrize(
+    ("awaited", "role", "cause"),
+    [
+        ([], "step", "host_compute"),
+        ([("wait_for", f"{PYTHON}/asyncio/tasks.py", 4)], "step", "host_compute"),
+        ([("sleep", f"{PYTHON}/asyncio/tasks.py", 6)], "gil", "blocked"),
+    ],
+)
+def test_a_pool_s_job_that_has_the_gil_is_the_code_of_the_task_that_awaits_it(awaited, role, cause):
+    stack = [*awaited, ("handle", "/srv/api.py", 12)]
+    session = Sampled().usual_steps(stack=stack, state="awaiting")
+    session.samples(1000, 1840, stack, session.step(1000, 1840), "awaiting")
+    job = [*REDACT[:2], ("_WorkItem.run", f"{PYTHON}/concurrent/futures/thread.py", 58)]
+    session.samples(1000, 1838, job, tid=OTHER, role="gil")
+    session.tables["thread_events"] = [
+        totals(0, 1000, cpu_ms=30),
+        totals(1000, 1840, cpu_ms=8, voluntary_switches=160),
+    ]
+    [step] = slowest(session)
+    assert (step.code[0].function, step.code[0].role, step.cause) == ("redact", role, cause)
+
+
 def blocked_loop(victims):
     session = Sampled().usual_steps(stack=AWAITS, state="awaiting")
     for start in range(990, 990 + victims):

@@ -7,6 +7,7 @@ import numpy as np
 from aco.analyze.code.holds import (
     LONG_TURN_NS,
     StepTimes,
+    awaited_jobs,
     gil_holds,
     loop_holds,
     own_samples,
@@ -138,9 +139,10 @@ def _divide(samples: Samples, steps: StepTimes, timeouts_ns: np.ndarray) -> _Div
     # what the worker does.
     layers = [
         (Role.STEP, own.rows, own.flattened(is_running)),
+        (Role.STEP, samples.rows, awaited_jobs(samples, steps, own)),
         (Role.GIL, samples.rows, gil[is_confirmed[gil.lanes]]),
         (Role.STEP, own.rows, own.flattened(~is_running & is_worker)),
-        (Role.STEP, samples.rows, unnamed_workers(samples, steps, own)),
+        (Role.STEP, samples.rows, unnamed_workers(samples, steps, own, ~is_running)),
         (Role.LOOP, samples.rows, loop_holds(samples, steps, own).pieces()),
         (Role.STEP, own.rows, own.flattened(~is_running & ~is_worker)),
     ]
