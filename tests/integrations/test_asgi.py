@@ -136,13 +136,15 @@ def test_an_application_without_routes_gets_few_names(recording):
     async def traffic(app):
         for number in range(300):
             word = "".join(chr(ord("a") + int(digit)) for digit in str(number))
-            for path in (f"/v1/items/{number}", f"/users/{word}", f"/scan-{word}", "/"):
+            paths = f"/v1/items/{number}", f"/users/{word}", f"/go/{word}", f"/scan-{word}", "/"
+            for path in paths:
                 await request(app, f"GET {path}")
 
     asyncio.run(traffic(aco.asgi(plain)))
     names = set(recording.session.table("steps")["name"].to_pylist())
     assert {"GET /v1/items/{id}", "GET /users/{id}", "GET (unmatched)", "GET /"} < names
-    assert len(names) == 4 + 20
+    assert [name for name in names if "/users" in name] == ["GET /users/{id}"]
+    assert len(names) == 5 + 20
 
 
 @pytest.mark.parametrize("kind", ["lifespan", "websocket"])

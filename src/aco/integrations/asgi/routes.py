@@ -14,6 +14,8 @@ _MOST_MIDDLEWARES = 32
 # Bounds on the routes that are guessed for an application that declares none.
 _MOST_GUESSES, _MOST_SIBLINGS, _MOST_SEGMENTS = 100, 20, 6
 _FIXED_SEGMENT = re.compile(r"v\d{1,2}|[A-Za-z_.-]{0,30}")
+# What follows a word such as `users` is one of them, and no person's name belongs in a label.
+_COLLECTION = re.compile(r".{2,}[^su]s|user|account|profile|u", re.IGNORECASE)
 
 
 class _Route(NamedTuple):
@@ -120,11 +122,13 @@ class _Guesses:
         self._templates: set[str] = set()
 
     def find(self, path: str, may_add: bool) -> str | None:
-        """A segment is `{id}` if it looks like one, or if very many others share its place."""
+        """A segment is `{id}` if it looks like one, follows a plural, or has very many siblings."""
         may_add &= len(self._templates) < _MOST_GUESSES
         level, parts = self._tree, []
         for segment in path.split("/", _MOST_SEGMENTS + 1)[1 : _MOST_SEGMENTS + 1]:
             is_fixed = len(level) < _MOST_SIBLINGS and _FIXED_SEGMENT.fullmatch(segment)
+            if segment and parts and _COLLECTION.fullmatch(parts[-1]):
+                is_fixed = False
             parts.append(segment if segment in level or is_fixed else "{id}")
             level = level.setdefault(parts[-1], {}) if may_add else level.get(parts[-1], {})
         template = "/" + "/".join(parts)
