@@ -1,9 +1,10 @@
 """A text file's lines, as UTF-8 with Unix line ends, whatever system saved it."""
 
+import codecs
 import re
 from collections.abc import Iterator
 
-from aco.config.encoding import as_utf8
+from aco.config.encoding import decode
 from aco.ingest import limits
 from aco.ingest.input_file import InputFile
 
@@ -32,12 +33,12 @@ def line_blocks(file: InputFile) -> Iterator[bytes]:
         end = (rest.rfind(b"\n") + 1) or (rest.rfind(b"\r", 0, -1) + 1)
         if end:
             if held:
-                yield _as_unix_utf8(held)
+                yield _as_unix_utf8(_unmixed(file, held))
             held, rest = rest[:end], rest[end:]
         elif len(rest) > MAX_LINE_BYTES:
             raise file.past_limit(f"has a line of more than {MAX_LINE_BYTES >> 20} MiB, the limit")
     if last := held + rest.rstrip(_PADDING):
-        yield _as_unix_utf8(last)
+        yield _as_unix_utf8(_unmixed(file, last))
 
 
 def lines(file: InputFile) -> Iterator[str]:
@@ -46,8 +47,23 @@ def lines(file: InputFile) -> Iterator[str]:
         yield from re.findall(r"[^\n]*\n|[^\n]+", block.decode())
 
 
+def _unmixed(file: InputFile, block: bytes) -> bytes:
+    """Refuse a block that is only partly UTF-8, since any one encoding would garble the rest."""
+    try:
+        # Unlike `bytes.decode`, it allows a last letter that is cut off.
+        codecs.utf_8_decode(block)
+    except UnicodeDecodeError as error:
+        if not block.decode(errors="ignore").isascii():
+            near = block[max(error.start - 20, 0) : error.end + 20]
+            raise file.error(
+                f"mixes UTF-8 with Latin-1 or other bytes, at {repr(near)[1:]}",
+                "Save all its lines in one encoding.",
+            ) from None
+    return block
+
+
 def _as_unix_utf8(block: bytes) -> bytes:
-    return _with_unix_line_ends(block if block.isascii() else as_utf8(block))
+    return _with_unix_line_ends(block if block.isascii() else decode(block).encode())
 
 
 def _with_unix_line_ends(data: bytes) -> bytes:

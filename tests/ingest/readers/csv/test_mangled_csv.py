@@ -98,6 +98,11 @@ def test_a_name_keeps_its_accents_in_a_short_file_or_far_into_a_long_one(encodin
     assert events(read(text.encode(encoding)))[plain_rows:] == [("größe µs", 30, 40)]
 
 
+def test_a_cut_in_the_middle_of_a_utf_8_character_costs_only_its_row():
+    text = CALLS + "HIP,größe,7,7,1,10,20\nHIP,grö"
+    assert events(read(text.encode()[:-1])) == [("größe", 10, 20)]
+
+
 def test_a_cut_in_the_middle_of_a_utf_16_character_costs_only_its_row():
     text = CALLS + "HIP,hipFree,7,7,1,10,20\nHIP,hipFree,7,7,1,30,405"
     assert events(read(text.encode("utf-16")[:-1])) == [("hipFree", 10, 20)]

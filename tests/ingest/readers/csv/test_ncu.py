@@ -72,15 +72,23 @@ def test_a_log_without_metrics_says_what_ncu_said():
         imported("ncu.csv")
 
 
-def test_lines_in_utf8_and_in_latin1_both_keep_their_names():
+@pytest.mark.parametrize("count", [1, 600])
+@pytest.mark.parametrize("encodings", [("utf-8", "latin1"), ("latin1", "utf-8")])
+def test_a_file_that_mixes_utf8_and_latin1_is_refused(count, encodings):
     metric = [("Speed", "Duration", "us", "1")]
-    lines = ncu_details([("größe", metric), ("café", metric)]).splitlines(keepends=True)
-    Path("ncu.csv").write_bytes(
-        "".join(lines[:-1]).encode("utf-8-sig") + lines[-1].encode("latin1")
-    )
-    assert rows(corpus.read("ncu.csv"), "statistics", "name") == ["größe", "café"]
+    names = [f"größe{chr(0xE0 + at % 25)}{chr(0xE0 + at // 25)}" for at in range(count)]
+    *lines, last = ncu_details([(name, metric) for name in [*names, "café"]]).splitlines(True)
+    Path("ncu.csv").write_bytes("".join(lines).encode(encodings[0]) + last.encode(encodings[1]))
+    with pytest.raises(AcoError, match=r"mixes UTF-8 with Latin-1.*(caf\\xe9|gr\\xf6)"):
+        corpus.read("ncu.csv")
 
 
 def test_the_raw_page_keeps_its_units_in_any_order_of_columns():
     reading = read('"a__b.sum","ID","Kernel Name"\n"Mbyte","",""\n"2.50","0","k"\n')
     assert counters(reading) == {"a__b.sum": 2.5e6}
+
+
+@pytest.mark.parametrize("written", ["12.0", "12", "12,0", "1.2E+01"])
+def test_a_compute_capability_as_spreadsheets_save_it(written):
+    reading = read(f'"ID","Kernel Name","CC","a__b.sum"\n"0","k","{written}","2"\n')
+    assert rows(reading, "devices", "architecture") == ["sm_120"]

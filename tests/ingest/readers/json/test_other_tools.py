@@ -1,12 +1,14 @@
 import json
 from pathlib import Path
 
-from support import models
+import pytest
+from support import corpus, models
 from support.json_samples import event, read, rows
 from support.made_cases import made
 from support.other_tools import triton_request, triton_trace, trtexec_profile, trtexec_times
 from support.traces import imported
 
+from aco import AcoError
 from aco.api.session import bundle_of
 from aco.store.attributes import step_attributes
 
@@ -95,3 +97,11 @@ def test_any_other_chrome_trace_gives_its_spans():
 def test_a_word_in_common_with_pytorch_does_not_cost_a_trace_its_spans():
     reading = read([event("app", "work", args={"correlation": 1})])
     assert rows(reading, "spans", "name") == ["work"]
+
+
+def test_a_layer_keeps_its_name_in_latin1_and_is_refused_without_one():
+    Path("a.json").write_bytes('{"Layers": [{"Name": "größe", "LayerType": "k"}]}'.encode("latin1"))
+    assert rows(corpus.read("a.json"), "optimized_nodes", "name") == ["größe"]
+    Path("a.json").write_text('{"Layers": [{"Name": null, "LayerType": "k"}]}')
+    with pytest.raises(AcoError, match="layer 0 has no name"):
+        corpus.read("a.json")

@@ -142,8 +142,10 @@ class _Report:
         self._launches.append(_Launch(kernel, dispatch_id, integer(pid), gpu, calls, sizes))
         if device and integer(device) is None:
             self._describe(place, name=device)
-        if version := re.fullmatch(r"(\d+)(?:[.,](\d)0*)?", capability or ""):
-            self._describe(place, architecture=f"sm_{version[1]}{version[2] or 0}")
+        # A spreadsheet may have saved 12.0 as 12, as 12,0 or as 1.2E+01.
+        if re.fullmatch(r"\d{1,3}([.,]\d+)?([eE]\+?0?\d)?", capability or ""):
+            version = float(capability.replace(",", "."))
+            self._describe(place, architecture=f"sm_{10 * version:.0f}")
 
     def _describe(self, place: int | None, **facts: object) -> None:
         if place is not None and (device := self._launches[place].device) is not None:

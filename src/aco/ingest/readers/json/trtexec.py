@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from aco._traces import Reader
 from aco.arrays.integers import with_columns
+from aco.config.encoding import decode
 from aco.ingest.input_file import InputFile
 from aco.ingest.readers.attributes import attribute_rows
 from aco.ingest.readers.json.devices import integer
@@ -73,7 +74,7 @@ def _read_layers(file: InputFile, reading: Reading) -> None:
     if len(text := file.start(_MAX_LAYERS_BYTES + 1)) > _MAX_LAYERS_BYTES:
         raise file.past_limit(f"describes its layers in more than {_MAX_LAYERS_BYTES >> 20} MiB")
     try:
-        document = json.loads(text.decode(errors="replace"), strict=False)
+        document = json.loads(decode(text), strict=False)
         layers = document["Layers"] if isinstance(document, dict) else document
         if any(isinstance(layer, str) for layer in layers):
             raise file.error("lists only the names of TensorRT's layers", _DETAILED)
@@ -86,6 +87,8 @@ def _read_layers(file: InputFile, reading: Reading) -> None:
 
 def _node(number: int, layer: dict[str, Any]) -> dict[str, object]:
     kept = ("TacticName", "Metadata", "Inputs", "Outputs")
+    if None in (layer["Name"], layer["LayerType"]):
+        raise ValueError(f"layer {number} has no name or type")
     return {
         "node_id": number,
         "name": str(layer["Name"]),
