@@ -25,6 +25,8 @@ from support.programs import (
 )
 
 import aco
+from aco.spool.assemble import peek
+from aco.store.metadata import update_metadata
 
 HELPERS = """
     def resident_mib():
@@ -75,6 +77,30 @@ def test_every_finished_step_survives_a_sudden_end(ending, status):
     )
     assert [step["name"] for step in rows(aco.open(path), "open_steps")] == ["cut"]
     assert ring_files() == []
+
+
+@pytest.mark.parametrize(
+    ("last", "status"), [("pass", "complete"), ("step = aco.begin()", "interrupted")]
+)
+def test_a_killed_worker_is_worth_a_note_only_if_a_step_was_open(last, status):
+    source = f"""emit(1, 0)
+    if os.fork() == 0:
+        emit(3, 0); {last}; os.kill(os.getpid(), signal.SIGKILL)
+    os.wait()"""
+    run_with_helpers(source)
+    session = only_session()
+    found = session.summary().completeness
+    assert (found.status, session.table("steps").num_rows) == (status, 4)
+    assert any("ended abruptly" in own for own in found.warnings) == (status == "interrupted")
+
+
+def test_a_first_process_that_is_killed_interrupts_nothing_if_the_command_ends_well():
+    run_with_helpers("emit(3, 0); os.kill(os.getpid(), signal.SIGKILL)", -signal.SIGKILL)
+    [folder] = sessions()
+    assert peek(folder).metadata.status == "interrupted"
+    update_metadata(folder, exit_status=0)
+    metadata = peek(folder).metadata
+    assert (metadata.status, metadata.warnings) == ("complete", [])
 
 
 @pytest.mark.parametrize("busy_s", [0, 0.01, 0.05, 0.2])

@@ -170,6 +170,21 @@ def test_a_look_at_the_session_opens_no_file_that_such_a_worker_names(out, monke
     assert opened == []
 
 
+@pytest.mark.parametrize("out", ["readable"], indirect=True)
+def test_another_user_is_told_that_such_workers_may_be_missing(out):
+    run_program(HELPERS + LATE_WORKERS.format(first="", last=""), ACO_OUT=out)
+    [folder] = sessions(out)
+    as_root = peek(folder).metadata
+    os.seteuid(65534)
+    try:
+        as_nobody = peek(folder).metadata
+    finally:
+        os.seteuid(0)
+    assert (len(as_root.processes), as_root.warnings) == (3, [])
+    [warning] = as_nobody.warnings
+    assert (len(as_nobody.processes), "may be missing; read this as root" in warning) == (1, True)
+
+
 def test_such_workers_steps_are_counted_if_they_have_closed_their_descriptors(out):
     source = HELPERS + LATE_WORKERS.format(first="os.closerange(3, 1024)", last="")
     assert "recording is off" in run_program(source, ACO_OUT=out).stderr

@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from aco.spool import attributes, device_times, notes, stacks
 from aco.spool.device_ends import DeviceEnds
-from aco.spool.late_workers import late_spool, missed_steps
+from aco.spool.late_workers import is_late_spool_hidden, late_spool, missed_steps
 from aco.spool.ledger import Ledger, settle_ledgers
 from aco.spool.repeats import without_repeats
 from aco.spool.rollups import Rollups
@@ -104,6 +104,9 @@ def _parts(spool: Path, scratch: Path, end_ns: int | None, read_only: bool) -> l
         for folder in filter(None, (spool, late_spool(spool)))
         for ledger in settle_ledgers(folder, scratch, end_ns, read_only)
     ]
+    # Workers use the second spool only once their parent has ended.
+    if is_late_spool_hidden(spool) and any(part.ledger.state != "running" for part in parts):
+        parts.append(ProcessSpool(spool, Ledger(-1, "finished", is_sum=True, is_hidden=True)))
     if missed := missed_steps(spool):
         parts.append(ProcessSpool(spool, Ledger(-1, "finished", is_sum=True, missed_steps=missed)))
     return parts
@@ -163,7 +166,8 @@ def _write(folder: Path, metadata: Metadata, parts: list[ProcessSpool]) -> Bundl
         (folder / TABLES[name].file).unlink(missing_ok=True)
     # Until a session is closed, a worker that starts late can still join it.
     sealed = (folder / SPOOL / CLOSED).exists() and all(
-        part.ledger.state not in ("running", "lost") and not part.ledger.scratch for part in parts
+        ledger.state not in ("running", "lost") and not (ledger.scratch or ledger.is_hidden)
+        for ledger in (part.ledger for part in parts)
     )
     metadata = replace(_with_outcome(metadata, parts), sealed=sealed)
     write_metadata(folder, metadata)
@@ -238,14 +242,22 @@ def _dropped(
 def _status(metadata: Metadata, parts: list[ProcessSpool]) -> Status:
     if any(part.ledger.state == "running" for part in parts):
         return "recording"
-    # A pool kills its idle workers as a matter of course, which interrupts nothing.
     cut_short = any(
-        part.ledger.state in ("lost", "abandoned")
-        or (part.ledger.state == "recovered" and (part.ledger.ordinal == 0 or part.open_steps))
+        part.ledger.state in ("lost", "abandoned") or _was_cut_short(metadata, part)
         for part in parts
     )
     never_began = not parts and not _has_withdrawn(metadata, parts)
     return "interrupted" if cut_short or metadata.interrupted or never_began else "complete"
+
+
+def _was_cut_short(metadata: Metadata, part: ProcessSpool) -> bool:
+    """Whether a process ended without notice in the middle of the program's work.
+
+    Pools and servers kill their idle workers as a matter of course, which interrupts nothing. The
+    first process stands for the program, unless the program's own exit status is known.
+    """
+    is_program = part.ledger.ordinal == 0 and metadata.exit_status is None
+    return part.ledger.state == "recovered" and (is_program or part.open_steps > 0)
 
 
 def _has_withdrawn(metadata: Metadata, parts: list[ProcessSpool]) -> bool:
@@ -289,16 +301,17 @@ def _collectors(
 def _warnings(metadata: Metadata, parts: list[ProcessSpool]) -> Iterator[str]:
     is_rolling = policy_of(metadata.kind).rolling
 
-    def processes(state: str) -> str:
-        ledgers = [part.ledger for part in parts if part.ledger.state == state]
+    def processes(ledgers: Iterator[Ledger]) -> str:
         pids = list(dict.fromkeys(str(ledger.pid or "unknown") for ledger in ledgers))
         more = f" and {len(pids) - 5} more" if len(pids) > 5 else ""
         return f"process{'es' if len(pids) > 1 else ''} {', '.join(pids[:5])}{more}" if pids else ""
 
-    if recovered := processes("recovered"):
+    if recovered := processes(part.ledger for part in parts if _was_cut_short(metadata, part)):
         yield f"{recovered} ended abruptly; all that was recorded has been recovered"
-    if lost := processes("lost"):
+    if lost := processes(part.ledger for part in parts if part.ledger.state == "lost"):
         yield f"the rings of {lost} are not on this host, so the last moments may be missing"
+    if any(part.ledger.is_hidden for part in parts):
+        yield "workers that first traced after their parent ended may be missing; read this as root"
     if any(part.ledger.served_until_ns for part in parts) or _has_withdrawn(metadata, parts):
         yield HANDED_OVER
     if any(part.ledger.state == "abandoned" for part in parts):

@@ -20,6 +20,12 @@ def late_spool(spool: Path) -> Path | None:
     return folder if is_plain and len(entries) > 1 else None
 
 
+def is_late_spool_hidden(spool: Path) -> bool:
+    """Whether there is a second spool that this user may not look into."""
+    gate = (spool / LATE_SESSION).parent
+    return os.path.isdir(gate) and not os.access(gate, os.X_OK, effective_ids=True)
+
+
 def missed_steps(spool: Path) -> int:
     """The steps of workers that had no recorder, less those that a recorder has counted since."""
     try:

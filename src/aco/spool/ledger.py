@@ -42,6 +42,8 @@ class Ledger:
     spans_skipped: int = 0
     # Steps that found no recorder, and that no recorder has counted. See late_workers.py.
     missed_steps: int = 0
+    # It stands for the late workers' spool, which this reader may not enter.
+    is_hidden: bool = False
     # When aco-collect last took this process's records in place of this spool, or 0.
     served_until_ns: int = 0
     # The rolling session that aco-collect last admitted the process to.
