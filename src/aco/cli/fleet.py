@@ -31,12 +31,16 @@ def fleet(
 ) -> None:
     """Find slow hosts, odd GPUs, drift and bad rollouts among the sessions of a lake."""
     from aco.api.lake import choose, open_lake
+    from aco.govern.fleet.part import with_findings_of_whole
     from aco.govern.regression.gate import sla_exit_status
     from aco.jobs.fleet import survey_fleet
 
     with progress_bar() as progress:
-        opened = choose(open_lake(lake, progress), since, service=service, model=model)
-    result = survey_fleet(opened, sla, engine)
+        opened = open_lake(lake, progress)
+    chosen = choose(opened, since, service=service, model=model)
+    result = survey_fleet(chosen, sla, engine)
+    if (whole := choose(opened, since)).table.num_rows > chosen.table.num_rows:
+        result = with_findings_of_whole(result, survey_fleet(whole, None, engine), service, model)
     with status_kept(sla_exit_status(result.sla, require_verdict)):
         if as_json:
             print_json(result.to_dict())

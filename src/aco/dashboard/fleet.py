@@ -7,6 +7,7 @@ from aco.dashboard.fleet_findings import linked_findings, verdict_without_findin
 from aco.dashboard.refreshed import Refreshed
 from aco.dashboard.search import distinct, of_service, search_for, services_of
 from aco.errors import AcoError
+from aco.govern.fleet.part import with_findings_of_whole
 from aco.govern.fleet.result import Fleet
 from aco.jobs.fleet import survey_fleet
 from aco.present.web.dashboard import page
@@ -57,13 +58,14 @@ class FleetPage:
         fleet = whole
         if service or model:
             fleet = _survey(of_service(snapshot.lake.where(model=model), service).since(since_ns))
-        if not (fleet and whole):
+            fleet = fleet and whole and with_findings_of_whole(fleet, whole, service, model)
+        if not fleet:
             return _page(snapshot, chosen), 200
         html = _page(
             snapshot,
             chosen,
             fleet=fleet,
-            findings=linked_findings(fleet, whole, service, model),
+            findings=linked_findings(fleet),
             otherwise=verdict_without_findings(fleet),
             heat=heat_maps(fleet),
         )

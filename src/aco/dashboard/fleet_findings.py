@@ -17,28 +17,8 @@ class LinkedFinding:
     links: dict[str, str]
 
 
-def linked_findings(
-    chosen: Fleet, whole: Fleet, service: str | None, model: str | None
-) -> list[LinkedFinding]:
-    """The findings about one service or model, or about all.
-
-    `chosen` is a survey of only those sessions. It has fewer hosts to compare than `whole`, and
-    may miss what that finds about the same work.
-    """
-    hosts = {own.host for own in chosen.hosts}
-
-    def is_about_it(subject: Subject) -> bool:
-        if isinstance(subject, OddGpu | FleetHost):
-            return subject.host in hosts
-        works = subject.workloads if isinstance(subject, Regression) else [subject]
-        return any(service in (None, own.service) and model in (None, own.model) for own in works)
-
-    found = findings(whole)
-    if chosen is not whole:
-        found = [own for own in found if is_about_it(own[2])]
-        known = {_identity(subject) for _, _, subject in found}
-        found += [own for own in findings(chosen) if _identity(own[2]) not in known]
-    return [LinkedFinding(kind, sentence, _links(subject)) for kind, sentence, subject in found]
+def linked_findings(fleet: Fleet) -> list[LinkedFinding]:
+    return [LinkedFinding(kind, text, _links(subject)) for kind, text, subject in findings(fleet)]
 
 
 def verdict_without_findings(fleet: Fleet) -> str:
@@ -49,17 +29,6 @@ def verdict_without_findings(fleet: Fleet) -> str:
     if compared < len(fleet.hosts):
         return f"Nothing stands out among the {compared:,} of {len(fleet.hosts):,} hosts with peers"
     return "Nothing stands out"
-
-
-def _identity(subject: Subject) -> object:
-    """What two surveys agree on if they have found the same thing."""
-    if isinstance(subject, Regression):
-        return tuple(subject.updates)
-    if isinstance(subject, OddGpu):
-        return subject.host, subject.gpu
-    if isinstance(subject, SlowHost | FleetHost):
-        return type(subject), subject.host
-    return subject.model, subject.service, subject.step, subject.hardware, subject.version
 
 
 def _links(subject: Subject) -> dict[str, str]:

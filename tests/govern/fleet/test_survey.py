@@ -1,4 +1,5 @@
 import io
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from support.programs import aco_json
 from support.synthetic_lake import DAY_NS, FIRST_DAY_NS, index_of, plan_fleet, score, write_lake
 
 from aco.api.lake import open_lake
+from aco.cli.fleet import fleet as fleet_command
+from aco.govern.fleet.part import with_findings_of_whole
 from aco.govern.fleet.queries import _QUERIES
 from aco.jobs.fleet import survey_fleet
 from aco.present.terminal.fleet import print_fleet
@@ -140,6 +143,30 @@ def test_the_command_judges_an_sla_and_ranks_kernels():
     assert (fleet["sla"], fleet["synthetic"], len(fleet["hosts"])) == ("breach", 8, 4)
     assert [own["family"] for own in fleet["kernels"][:2]] == ["gemm", "gemm"]
     assert sum(own["share"] for own in fleet["kernels"]) == pytest.approx(1)
+
+
+def test_a_model_s_hosts_are_compared_with_those_of_other_models(monkeypatch, capsys):
+    # Among the sessions of its model alone, nothing shows that the host has stopped sending.
+    plans = [own for own in healthy(8) if own.host != "node-0003" or day(own) < 5]
+    lake = index_of(
+        [replace(own, model="vision") if own.host == "node-0003" else own for own in plans]
+    )
+    assert not survey_fleet(lake.where(model="vision")).hosts[0].silent
+    monkeypatch.setattr("aco.api.lake.open_lake", lambda *_: lake)
+    fleet_command(model="vision", as_json=True)
+    hosts = json.loads(capsys.readouterr().out)["hosts"]
+    assert [(own["host"], own["silent"]) for own in hosts] == [("node-0003", True)]
+
+
+def test_a_finding_has_the_same_figures_for_its_model_as_for_the_whole_fleet():
+    lake = index_of(plan_fleet(100, seed=0, models=2)[0])
+    whole = survey_fleet(lake)
+    [slow] = whole.slow_hosts
+    for model in ("chat", "ranker"):
+        part = with_findings_of_whole(survey_fleet(lake.where(model=model)), whole, None, model)
+        assert part.slow_hosts == [slow] * (slow.model == model)
+        named = [own for own in whole.regressions if model in {w.model for w in own.workloads}]
+        assert part.regressions[: len(named)] == named != []
 
 
 def test_a_limit_that_cannot_be_judged_does_not_pass():
