@@ -69,7 +69,7 @@ def test_a_slow_gpu_breaches_the_live_sla_and_is_an_outlier():
         assert all(read_metadata(Path(own.path)).incident.by_gpu_time for own in (breach, outlier))
     assert "GPU time" in breach.message
     assert (breach.cause, outlier.cause) == (None, None)
-    assert "took 1.20 s of GPU time, against a median of 20.0 ms" in outlier.message
+    assert "took 1.20 s of GPU time, against a running median of 20.0 ms" in outlier.message
 
 
 def timed_count(page):

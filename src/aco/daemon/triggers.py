@@ -85,7 +85,7 @@ def of_outlier(outlier: Outlier, service: Service | None, config: Config) -> Ala
         return None
     took = units.duration(took_ns) + " of GPU time" * bool(outlier.device_ns)
     message = (
-        f"{outlier.name} of {who(process)} took {took}, against a median "
+        f"{outlier.name} of {who(process)} took {took}, against a running median "
         f"of {units.duration(outlier.median_ns)}"
     )
     if like := _in_words(outlier.shape):

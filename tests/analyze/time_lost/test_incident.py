@@ -40,7 +40,9 @@ def summary(trigger="outlier", step_id=1001, step_name=None, since_ms=0, **table
 def test_an_outlier_is_put_down_to_what_took_its_extra_time(tables, cause, words):
     found = summary(**tables).incident
     assert found.cause == cause
-    assert explanation(found).startswith(f"step took 110 ms (usual: 10.0 ms). Extra time: {words}")
+    assert explanation(found).startswith(
+        f"step took 110 ms (usual among the saved steps: 10.0 ms). Extra time: {words}"
+    )
 
 
 def test_the_cause_is_blamed_though_it_is_little_of_the_history():
@@ -63,7 +65,7 @@ def test_a_shift_is_explained_by_what_the_later_steps_lose_and_the_earlier_did_n
     found = summary("cusum", None, "step", 1000, steps=steps(*early, *late), os_events=events)
     assert found.incident.cause == "cpu_contention"
     assert explanation(found.incident) == (
-        "8 steps of step took a mean of 14.0 ms (usual: 10.0 ms). "
+        "8 steps of step took a mean of 14.0 ms (usual among the saved steps: 10.0 ms). "
         "Extra time: 4.00 ms waiting for a CPU"
     )
 

@@ -5,6 +5,8 @@ from aco.analyze.incident import IncidentFindings
 from aco.present.words import code, frames, serving, time_lost, units
 
 _PLACES = 3
+# Their messages give the daemon's running median, which is of other steps than the incident holds.
+_WITH_OWN_MEDIAN = ("outlier", "ewma", "cusum")
 
 
 def explanation(found: IncidentFindings, with_stuck_steps: bool = True) -> str | None:
@@ -43,7 +45,8 @@ def _slow_steps(found: IncidentFindings) -> list[str]:
         subject = f"{frames.step_title(step.name, step.attributes)} took"
     else:
         subject = f"{found.slow_steps:,} steps of {step.name or 'step'} took a mean of"
-    sentences = [f"{subject} {duration} (usual: {median}).", time_lost.why_slow(step)]
+    usual = "usual among the saved steps" if found.trigger in _WITH_OWN_MEDIAN else "usual"
+    sentences = [f"{subject} {duration} ({usual}: {median}).", time_lost.why_slow(step)]
     if found.span:
         grown = units.duration(found.span.extra_ns)
         sentences.append(f"The span {found.span.name} grew by {grown}.")
