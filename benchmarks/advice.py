@@ -11,6 +11,7 @@ import json
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -49,12 +50,12 @@ def eager_attention():
     return runner(slow, 1, 512), runner(fast, 1, 512)
 
 
-def unfused_rmsnorm():
-    """Only a norm and two projections run, on enough tokens to outweigh a compiled call."""
+def unfused_rmsnorm(batch=16):
+    """Only a norm and two projections run."""
     model = in_bf16(load(SMOLLM))
     plain, attention = model.layers[0].input_layernorm, model.layers[0].self_attn
     fused = torch.compile(plain, dynamic=False)
-    hidden = torch.randn(16, 128, model.config.hidden_size, dtype=torch.bfloat16)
+    hidden = torch.randn(batch, 128, model.config.hidden_size, dtype=torch.bfloat16)
 
     def run(norm):
         normalised = norm(hidden)
@@ -158,8 +159,11 @@ def move_onto_cpu_clock(file, wall_ns, cpu_ns):
     file.write_text(json.dumps(trace))
 
 
-def trial(pattern, plant, folder):
-    """Returns whether aco named the pattern, and whether its saving was within 2x."""
+def trial(pattern, plant, folder, may_be_silent=False):
+    """Returns whether aco named the pattern, and whether its saving was within 2x.
+
+    With `may_be_silent`, to give no advice counts as within.
+    """
     slow, fast = plant()
     slow(), fast()
     found = bottleneck_of(slow, folder)
@@ -170,7 +174,7 @@ def trial(pattern, plant, folder):
     item = next((item for item in found.advice if item.pattern == pattern), None)
     if item is None:
         note(f"{pattern}: not named; mending saved", f"{saved:.1%}")
-        return False, False
+        return False, may_be_silent
     said = item.saves_ns / found.basis_ns
     note(f"{pattern}: aco said {said:.1%}; mending saved", f"{saved:.1%}")
     return True, said / 2 <= saved <= said * 2
@@ -186,6 +190,11 @@ def run():
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         with torch.no_grad():
             results = [trial(*entry, Path(scratch)) for entry in PLANTED.items()]
+            # At 256 tokens, the call of a compiled norm costs about as much as fusing saves.
+            note("the same RMSNorm at 256 tokens, not 2,048", "")
+            small = partial(unfused_rmsnorm, batch=2)
+            _, is_right = trial("unfused_rmsnorm", small, Path(scratch), may_be_silent=True)
     named, within = (sum(column) for column in zip(*results, strict=True))
     target("planted wastes that aco names", named, at_least=len(PLANTED), digits=0)
     target("savings within 2x of what aco said", within, at_least=len(PLANTED), digits=0)
+    target("a short chain gets no advice, or a right one", int(is_right), at_least=1, digits=0)

@@ -53,6 +53,18 @@ def test_a_chain_is_named_from_its_kernels_alone(pattern, chain, whole_ms, saved
     assert "10 times" in item.evidence
 
 
+@pytest.mark.parametrize(("each_us", "saved_us"), [(20, None), (35, None), (200, 900)])
+def test_a_cpu_s_chain_must_outweigh_the_call_of_a_compiled_function(each_us, saved_us):
+    """Six steps become one, and the call costs 100 µs."""
+    names = ["mm", "pow", "mean", "add", "rsqrt", "mul", "mul"] * 10
+    calls = [
+        call(f"aten::{name}", at * each_us / 1000, (at + 1) * each_us / 1000)
+        for at, name in enumerate(names)
+    ]
+    item = found("unfused_rmsnorm", operators=calls)
+    assert (item and item.saves_ns) == (saved_us and pytest.approx(10_000 * saved_us, rel=0.01))
+
+
 def test_a_classifier_s_softmax_is_no_attention():
     assert not found("unfused_attention", kernels=queued((TENSOR_GEMM, 5), (SOFTMAX, 2)))
 

@@ -16,6 +16,8 @@ _FEWEST_REPEATS = 2
 _MOST_OTHER_CHAINS = 3
 _SHOWN_MEMBERS = 8
 _COMPILE = "compile it with `torch.compile`"
+# What a call of a compiled function costs the CPU in guards and wrappers, with caches gone cold.
+_COMPILED_CALL_NS = 100_000
 
 
 class _Chain(NamedTuple):
@@ -26,6 +28,8 @@ class _Chain(NamedTuple):
     # What replaces it in PyTorch, and in ONNX.
     in_pytorch: str
     in_onnx: str
+    # How many runs one call of the compiled function would hold.
+    runs_in_a_call: int = 1
 
 
 # The first to match a kernel takes it.
@@ -57,6 +61,7 @@ _CHAINS = [
         r"m?[yc]{0,3}ny?c[yc]{0,3}m{1,2}y?a|y?mmsmmay?c",
         f"{_COMPILE}, or call a fused rotary kernel",
         "export `RotaryEmbedding` with opset 23",
+        runs_in_a_call=2,  # The queries' and the keys'.
     ),
     _Chain(
         "unfused_gelu",
@@ -128,20 +133,27 @@ def _advice(
     members, lengths = np.concatenate(runs), np.array([len(run) for run in runs])
     firsts = np.cumsum(lengths) - lengths
     own_ns = np.add.reduceat(sequence.own_ns[members], firsts)
+    is_onnx = evidence.workload.basis == "nodes" or bool(evidence.workload.graphs)
+    how = chain.in_onnx if is_onnx else chain.in_pytorch
+    if not is_onnx and sequence.on_gpu and not _is_pytorch(sequence, members):
+        how = "replace them with one kernel"
     fused_ns = np.minimum(_fused_times(evidence, sequence, chain, members, firsts), own_ns)
+    # With its call, a short run takes longer than before, which counts against what others save.
+    is_compiled = _COMPILE in how and not sequence.on_gpu
+    call_ns = is_compiled * _COMPILED_CALL_NS / chain.runs_in_a_call
+    fused_ns = fused_ns + call_ns
     # Each kernel that goes takes the wait for its launch with it. While the host sets the pace, the
     # kernel that stays takes as long as the host needs for one.
     stays = chain.pattern not in ("unfused_attention", "unfolded_batch_norm")
     waits_ns = np.add.reduceat(sequence.waited_ns[members], firsts) * (1 - stays / lengths)
     saved_ns = float((own_ns - fused_ns + waits_ns).sum())
+    # The calls can cost twice as much, and a profiler makes small operators look slower.
+    if saved_ns < call_ns * len(runs):
+        saved_ns = 0
 
     usual = runs[int(np.argsort(lengths, kind="stable")[len(runs) // 2])]
     steps = [_step_name(sequence, member) for member in usual[:_SHOWN_MEMBERS].tolist()]
     listed = ", ".join(steps + ["…"] * (len(usual) > _SHOWN_MEMBERS))
-    is_onnx = evidence.workload.basis == "nodes" or bool(evidence.workload.graphs)
-    how = chain.in_onnx if is_onnx else chain.in_pytorch
-    if not is_onnx and sequence.on_gpu and not _is_pytorch(sequence, members):
-        how = "replace them with one kernel"
     where = sequence.where(members) or f" ({sequence.named(members, 3)})"
     after = f"{duration(fused_ns.mean())} when fused" if fused_ns.any() else "nothing when fused"
     return sequence.advice(
