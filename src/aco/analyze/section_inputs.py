@@ -11,6 +11,7 @@ from aco.analyze.attribution.launches import Links, link_launches
 from aco.analyze.attribution.results import Attribution, Graph
 from aco.analyze.attribution.tensorrt import attribute_engine_layers
 from aco.analyze.bottleneck.diagnosis import Diagnosis, diagnose
+from aco.analyze.cases import case_names, only_case
 from aco.analyze.code.open_steps import OpenStep, find_open_steps
 from aco.analyze.code.samples import Samples, read_samples
 from aco.analyze.completeness import why_off
@@ -86,6 +87,19 @@ class SectionInputs:
     @property
     def steps(self) -> latency.Steps:
         return self.steps_and_warnings[0]
+
+    @cached_property
+    def cases(self) -> dict[str, "SectionInputs"]:
+        """The inputs of each case of an `aco run` that has steps, by its name."""
+        names = [name for name in case_names(self.bundle) if name in self.steps.by_name]
+        if len(names) == 1:
+            return {names[0]: self}
+        return {name: SectionInputs(only_case(self.bundle, name)) for name in names}
+
+    @property
+    def headline(self) -> "SectionInputs":
+        """For results that cannot be added over cases: the inputs of the case `steps.name`."""
+        return self.cases.get(self.steps.name or "", self)
 
     @cached_property
     def samples(self) -> Samples:

@@ -117,7 +117,7 @@ def _system(inputs: SectionInputs) -> Section[System]:
 
 
 def _metrics(inputs: SectionInputs) -> Section[Metrics]:
-    roofline, no_roofline = inputs.roofline_and_missing
+    roofline, no_roofline = inputs.headline.roofline_and_missing
     metrics = replace(inputs.diagnosis.metrics, heu=roofline.heu if roofline else None)
     no_graph = "it needs a model's graph and a profiled run, as `aco run` makes"
     if graphs := inputs.graphs:
@@ -171,7 +171,7 @@ def _device_time(inputs: SectionInputs) -> Section[DeviceTime | None]:
 
 
 def _bottleneck(inputs: SectionInputs) -> Section[Bottleneck]:
-    found, missing = inputs.diagnosis.bottleneck, {}
+    found, missing = inputs.headline.diagnosis.bottleneck, {}
     if found.class_ == "unknown":
         missing["bottleneck.class"] = (
             "there is too little evidence; its advice says what to collect"
@@ -181,7 +181,7 @@ def _bottleneck(inputs: SectionInputs) -> Section[Bottleneck]:
 
 
 def _roofline(inputs: SectionInputs) -> Section[Roofline | None]:
-    return Section(*inputs.roofline_and_missing)
+    return Section(*inputs.headline.roofline_and_missing)
 
 
 def _kernel_counters(inputs: SectionInputs) -> Section[Counters | None]:

@@ -75,7 +75,8 @@ class Analysis:
     """The summary, and the results that are saved beside it as tables."""
 
     summary: Summary
-    groups: list[KernelGroup]
+    # By case. A session that is not of `aco run` has only the key None.
+    groups: dict[str | None, list[KernelGroup]]
     chain: Chain | None
 
 
@@ -103,7 +104,7 @@ def analyze(
         results[key] = section.result
         missing |= section.missing
         warnings += section.warnings
-    results["kernels"] = with_cases_apart(results["kernels"], results["sweep"])
+    results = with_cases_apart(results)
     attribution, chain = inputs.attribution_and_chain
     completeness = measure_completeness(metadata, attribution, missing, warnings, inputs.suspects)
     summary = Summary(
@@ -114,4 +115,7 @@ def analyze(
         sources=metadata.sources,
         **results,
     )
-    return Analysis(summary, inputs.groups, chain)
+    groups: dict[str | None, list[KernelGroup]] = {
+        name: own.groups for name, own in inputs.cases.items()
+    }
+    return Analysis(summary, groups or {None: inputs.groups}, chain)

@@ -4,8 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from aco.analyze.attribution.results import OperatorCost
 from aco.analyze.bottleneck.classify import Bottleneck
 from aco.analyze.kernels import (
@@ -19,10 +17,7 @@ from aco.analyze.kernels import (
 from aco.analyze.latency import Latency
 from aco.analyze.section_inputs import SectionInputs
 from aco.analyze.twin.roofline import Roofline
-from aco.arrays.integers import NULL, integers
-from aco.store.bundle import Bundle
 from aco.store.metadata import RUNTIME_FILE
-from aco.store.schema import TABLES
 
 # A larger batch costs latency and memory, so it must gain more than this to be the better one.
 _LEAST_GAIN = 0.02
@@ -74,6 +69,21 @@ class CaseTotal(LabelledTotal):
     case: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class CaseOperator(OperatorCost):
+    case: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class CaseBottleneck(Bottleneck):
+    case: str
+
+
+@dataclass(frozen=True)
+class CaseRoofline(Roofline):
+    case: str
+
+
 def measure_sweep(inputs: SectionInputs) -> Sweep | None:
     """Returns None unless the session is of `aco run`, with several cases or a latency limit."""
     runtime = inputs.bundle.document(RUNTIME_FILE) or {}
@@ -81,7 +91,10 @@ def measure_sweep(inputs: SectionInputs) -> Sweep | None:
     described = [case for case in runtime.get("cases", []) if case["name"] in by_name]
     if len(described) < (2 if limit_ns is None else 1):
         return None
-    cases = [_measure(inputs.bundle, case, by_name[case["name"]], limit_ns) for case in described]
+    cases = [
+        _measure(inputs.cases[case["name"]], case, by_name[case["name"]], limit_ns)
+        for case in described
+    ]
     series = defaultdict(list)
     for case, result in zip(described, cases, strict=True):
         if result.batch_size and result.items_per_s:
@@ -90,22 +103,37 @@ def measure_sweep(inputs: SectionInputs) -> Sweep | None:
     return Sweep(limit_ns, cases, best)
 
 
-def with_cases_apart(kernels: Kernels, sweep: Sweep | None) -> Kernels:
-    """List a kernel once for each case, since its time at one shape says little about another."""
+def with_cases_apart(results: dict[str, Any]) -> dict[str, Any]:
+    """Name the case of each result in a summary, since a time at one shape says little of another.
+
+    Kernels and operators are listed once for each case. The bottleneck and the roofline are
+    already those of the case `steps.name`.
+    """
+    sweep: Sweep | None = results["sweep"]
     if sweep is None or len(sweep.cases) < 2:
-        return kernels
-    totals: list[LabelledTotal] = [
+        return results
+    totals = [
         CaseTotal(own.name, own.calls, own.total_ns, f"{case.name}: {own.label}", case.name)
         for case in sweep.cases
         for own in case.kernels.top
     ]
-    return replace(kernels, top=sorted(totals, key=lambda own: -own.total_ns)[:TOP])
+    operators = [
+        CaseOperator(**vars(own), case=case.name) for case in sweep.cases for own in case.operators
+    ]
+    totals.sort(key=lambda own: -own.total_ns)
+    operators.sort(key=lambda own: -own.total_ns)
+    name, roofline, attribution = results["steps"].name, results["roofline"], results["attribution"]
+    return results | {
+        "kernels": replace(results["kernels"], top=totals[:TOP]),
+        "attribution": attribution and replace(attribution, operators=operators),
+        "bottleneck": CaseBottleneck(**vars(results["bottleneck"]), case=name),
+        "roofline": roofline and CaseRoofline(**vars(roofline), case=name),
+    }
 
 
 def _measure(
-    bundle: Bundle, case: dict[str, Any], latency: Latency, limit_ns: int | None
+    own: SectionInputs, case: dict[str, Any], latency: Latency, limit_ns: int | None
 ) -> CaseResult:
-    own = SectionInputs(_only_case(bundle, case["name"]))
     attribution = own.attribution_and_chain[0]
     kernels = measure_kernels(own.kernels) if own.kernels.num_rows else Kernels()
     if kernels.count:
@@ -123,19 +151,6 @@ def _measure(
         operators=attribution.operators if attribution else [],
         roofline=own.roofline_and_missing[0],
     )
-
-
-def _only_case(bundle: Bundle, name: str) -> Bundle:
-    """The bundle without the processes of other cases. Each process measures one case."""
-    steps = bundle.table("steps", ["name", "pid"])
-    is_other = np.array(steps["name"].to_pylist(), object) != name
-    others = np.setdiff1d(integers(steps, "pid")[is_other], [NULL])
-    held = dict(bundle.held)
-    for table, spec in TABLES.items():
-        if "pid" in spec.schema.names and not (spec.is_host_wide or spec.identified_by):
-            rows = bundle.table(table)
-            held[table] = rows.filter(~np.isin(integers(rows, "pid"), others))
-    return replace(bundle, held=held)
 
 
 def _sizes(cases: list[CaseResult]) -> set[int | None]:

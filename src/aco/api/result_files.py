@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+from aco.analyze.cases import with_case_column
 from aco.analyze.fingerprints.groups import as_rows
 from aco.analyze.summary import SCHEMA_VERSION, Summary, analyze
 from aco.errors import AcoError
@@ -19,9 +20,10 @@ def write_results(folder: Path, bundle: Bundle) -> Summary:
     analysis = analyze(bundle)
     document = analysis.summary.to_dict()
     with writing_tables(folder) as writer:
-        writer.append("kernel_groups", as_rows(analysis.groups))
+        for case, groups in analysis.groups.items():
+            writer.append("kernel_groups", as_rows(groups, case))
         for rows in analysis.chain.rows() if analysis.chain else ():
-            writer.append("op_to_kernel_map", rows)
+            writer.append("op_to_kernel_map", with_case_column(bundle, rows))
     if graphs := (document["attribution"] or {}).get("graphs"):
         cases = [{key: graph[key] for key in _PARTITION_KEYS} for graph in graphs]
         write_json(folder / PARTITION_FILE, {"schema_version": SCHEMA_VERSION, "cases": cases})

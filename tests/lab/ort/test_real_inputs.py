@@ -107,4 +107,13 @@ def test_a_sweep_keeps_its_cases_apart_and_finds_the_best_batch_size():
         assert {own["calls"] for own in case["kernels"]["top"]} == {20}
     assert {own["calls"] for own in summary["kernels"]["top"]} == {20}
     assert set(session.table("steps")["items"].to_pylist()) == {1, 64}
+    for case in cases:
+        for table, column in (("kernel_groups", "total_ns"), ("op_to_kernel_map", "own_ns")):
+            rows = [row for row in session.table(table).to_pylist() if row["case"] == case["name"]]
+            assert sum(row[column] for row in rows) == case["kernels"]["total_ns"] > 0
+        rows = [own for own in summary["attribution"]["operators"] if own["case"] == case["name"]]
+        assert rows == [own | {"case": case["name"]} for own in case["operators"]] != []
+    [headline] = [case for case in cases if case["name"] == summary["steps"]["name"]]
+    for key in ("bottleneck", "roofline"):
+        assert summary[key] == headline[key] | {"case": headline["name"]}
     assert (best["batch_size"], best["batch_size_within_limit"]) == (64, None)

@@ -40,13 +40,13 @@ def group_kernel_rows(kernels: pa.Table) -> list[KernelGroup]:
     )
 
 
-def as_rows(groups: Iterable[KernelGroup]) -> pa.Table:
+def as_rows(groups: Iterable[KernelGroup], case: str | None = None) -> pa.Table:
     """The groups as rows of the `kernel_groups` table."""
     return pa.Table.from_pylist(
         [
             vars(group.fingerprint)
             | {"fingerprint": group.fingerprint.id, "names": list(group.names)}
-            | {"calls": group.calls, "total_ns": group.total_ns}
+            | {"calls": group.calls, "total_ns": group.total_ns, "case": case}
             for group in groups
         ]
     )

@@ -173,8 +173,16 @@ def _kernel_groups(bundle: Bundle, present: set[str], afresh: bool) -> pa.Table:
 
 def kernel_fields(rows: pa.Table) -> dict[str, Any]:
     """The fields of an entry that come from its kernel groups."""
-    groups = [KernelEntry(*(row[name] for name in _KERNEL_COLUMNS)) for row in rows.to_pylist()]
-    groups.sort(key=lambda group: -group.total_ns)
+    # A sweep has a row for each case.
+    sums: dict[str, KernelEntry] = {}
+    for row in rows.to_pylist():
+        if known := sums.get(row["fingerprint"]):
+            row |= {
+                "calls": row["calls"] + known.calls,
+                "total_ns": row["total_ns"] + known.total_ns,
+            }
+        sums[row["fingerprint"]] = KernelEntry(*(row[name] for name in _KERNEL_COLUMNS))
+    groups = sorted(sums.values(), key=lambda group: -group.total_ns)
     total_ns = sum(group.total_ns for group in groups) if groups else None
     return {"kernel_total_ns": total_ns, "kernels": groups[:_KERNEL_GROUPS]}
 

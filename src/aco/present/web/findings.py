@@ -7,6 +7,7 @@ from aco.analyze.advice.item import Advice
 from aco.analyze.incident import IncidentFindings
 from aco.analyze.pace import gpu_sets_pace
 from aco.analyze.summary import Summary
+from aco.analyze.sweep import CaseBottleneck
 from aco.present.web.basis import PLAIN, Basis
 from aco.present.web.step_cards import StepCard
 from aco.present.words import facts, units
@@ -95,11 +96,12 @@ def of_incident(incident: IncidentFindings) -> Headline:
 
 def of_bottleneck(summary: Summary) -> Headline:
     found = summary.bottleneck
+    scope = [f"In the case {quoted(found.case)}:"] if isinstance(found, CaseBottleneck) else []
     return Headline(
         f"Bottleneck: {found.class_}",
         "info" if found.class_ in _BOTTLENECKS else "",
         _BOTTLENECKS.get(found.class_, "There is too little evidence to name a bottleneck"),
-        " ".join(found.evidence[:2]),
+        " ".join([*scope, *found.evidence[:2]]),
     )
 
 

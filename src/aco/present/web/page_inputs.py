@@ -76,9 +76,17 @@ class PageInputs:
         of_steps = steps_basis(self.bundle, self.summary)
         return time_shares.by_system_layer(self.summary, self.basis, of_steps)
 
+    def basis_of_case(self, name: str | None) -> Basis:
+        """That of the times of one case of a sweep."""
+        graphs = self.summary.attribution.graphs if self.summary.attribution else []
+        count = {own.name: own.inferences for own in graphs}.get(name) or 1
+        return Basis(count, count)
+
     @property
     def advice_basis(self) -> Basis:
         """That of the time which the bottleneck's savings are a part of."""
+        if self.has_cases:
+            return self.basis_of_case(self.summary.steps.name)
         if self.summary.timeline:
             # They are already those of one device.
             return replace(self.basis, divisor=self.basis.steps or 1)

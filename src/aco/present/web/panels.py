@@ -12,7 +12,7 @@ from aco.analyze.telemetry import sampled_gpus
 from aco.arrays.columns import durations_ns
 from aco.lab.noise import describe
 from aco.present.web import environment, findings, plots, time_shares
-from aco.present.web.basis import Basis, for_each_step, span_basis
+from aco.present.web.basis import for_each_step, span_basis
 from aco.present.web.charts import Chart
 from aco.present.web.node_counts import node_counts
 from aco.present.web.page_inputs import PageInputs
@@ -165,9 +165,7 @@ def _time_lost(inputs: PageInputs) -> Content | None:
 def _sweep(inputs: PageInputs) -> Content | None:
     if not (found := inputs.summary.sweep):
         return None
-    graphs = inputs.summary.attribution.graphs if inputs.summary.attribution else []
-    counts = {own.name: own.inferences or 1 for own in graphs}
-    bases = [Basis(count := counts.get(own.name, 1), count) for own in found.cases]
+    bases = [inputs.basis_of_case(own.name) for own in found.cases]
     charts = [
         roofline_chart(own.roofline, None, basis)
         for own, basis in zip(found.cases, bases, strict=True)
