@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import typer
 from rich.console import Console
 from support.lakes import AWKWARD, make_session
 from support.programs import aco_json
@@ -153,7 +154,8 @@ def test_a_model_s_hosts_are_compared_with_those_of_other_models(monkeypatch, ca
     )
     assert not survey_fleet(lake.where(model="vision")).hosts[0].silent
     monkeypatch.setattr("aco.api.lake.open_lake", lambda *_: lake)
-    fleet_command(model="vision", as_json=True)
+    with pytest.raises(typer.Exit):
+        fleet_command(model="vision", as_json=True)
     hosts = json.loads(capsys.readouterr().out)["hosts"]
     assert [(own["host"], own["silent"]) for own in hosts] == [("node-0003", True)]
 

@@ -79,7 +79,7 @@ class PageInputs:
     def basis_of_case(self, name: str | None) -> Basis:
         """That of the times of one case of a sweep."""
         graphs = self.summary.attribution.graphs if self.summary.attribution else []
-        count = {own.name: own.inferences for own in graphs}.get(name) or 1
+        count = {own.name: own.inferences for own in graphs}.get(name or "") or 1
         return Basis(count, count)
 
     @property
