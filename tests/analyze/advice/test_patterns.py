@@ -2,7 +2,9 @@
 
 import pytest
 from support.device_traces import ADD, ALL_REDUCE, call, kernel, session_of, summary_of
+from support.made_cases import made
 from support.scheduling import MS, steps, timed, totals
+from support.traces import imported as imported_files
 from support.twins import H100, TENSOR_GEMM, back_to_back, imported, operator
 
 from aco.analyze.advice.host import name_loop_holders
@@ -203,6 +205,28 @@ def test_operators_that_outrun_any_cpu_get_no_advice_on_their_arithmetic():
     bottleneck = imported("cpu_only").summary().bottleneck
     assert "only launch" in bottleneck.evidence[-1]
     assert {item.pattern for item in bottleneck.advice} <= {None, "largest_part"}
+
+
+def recorded(name):
+    return imported_files(made(f"../recorded/{name}")).summary()
+
+
+def test_tensorrt_s_layers_are_not_given_to_ncu_as_kernels():
+    [item] = [own for own in recorded("resnet.profile.json").bottleneck.advice if own.command]
+    assert item.command.startswith("ncu --launch-count")
+    assert "PyTorch" not in item.action
+
+
+def test_a_product_that_latency_holds_up_is_not_told_to_quantise():
+    summary = recorded("ncu.details.csv")
+    assert summary.kernel_counters.kernels[0].held_by_latency
+    assert "wide_weights" not in {own.pattern for own in summary.bottleneck.advice}
+
+
+def test_the_gaps_between_counted_kernels_are_no_idle_time():
+    summary = recorded("pmc_perf.csv")
+    assert (summary.timeline, summary.metrics.gpu_active_ratio) == (None, None)
+    assert "one kernel at a time" in summary.completeness.missing["timeline"]
 
 
 def test_statistics_are_judged_by_their_kernels():

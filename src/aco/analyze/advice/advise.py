@@ -7,6 +7,7 @@ import numpy as np
 from aco.analyze.advice import ceilings, fusions, host, idle, precisions, waits
 from aco.analyze.advice.item import LEAST_SAVING, Advice, quoted
 from aco.analyze.advice.sequence import Evidence
+from aco.analyze.attribution.tensorrt import has_engine_layers
 from aco.analyze.counters.commands import collecting_command
 from aco.analyze.fingerprints import fingerprint
 
@@ -93,7 +94,8 @@ def _limits(evidence: Evidence) -> Iterator[Advice]:
     subject = quoted(fingerprint(name).short_name for name in names)
     command = collecting_command(evidence.bundle, names)
     how = "collect their hardware counters" + ("" if command else " with `ncu` or `rocprofv3`")
-    shapes = "" if workload.operators else ", or in PyTorch trace with `record_shapes=True`"
+    has_no_use_for_shapes = workload.operators or has_engine_layers(evidence.bundle)
+    shapes = "" if has_no_use_for_shapes else ", or in PyTorch trace with `record_shapes=True`"
     yield Advice(
         f"To learn what limits {subject}, {how}{shapes}.",
         evidence=f"Kernels of unknown limit take {min(unknown_ns / whole_ns, 1):.0%} of the time.",

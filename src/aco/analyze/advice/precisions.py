@@ -11,6 +11,7 @@ from aco.analyze.advice.item import Advice, quoted
 from aco.analyze.advice.roles import PRODUCTS, role_of_kernel
 from aco.analyze.advice.sequence import Evidence, Sequence
 from aco.analyze.fingerprints import fingerprint
+from aco.analyze.fingerprints.labels import plain_name
 from aco.analyze.twin.ceilings import Ceilings
 from aco.analyze.twin.limits import limit_of
 from aco.analyze.twin.roofline import precision_on
@@ -122,6 +123,11 @@ def _change_for(
     if precision not in ("fp16", "bf16") or named not in (None, precision):
         return None
     if is_training or role not in "GL":
+        return None
+    # A kernel that is far from both ceilings gains little from raising them.
+    counted = evidence.counters.kernels if evidence.counters else ()
+    name = plain_name(kernel_set.kernel)
+    if any(own.held_by_latency and plain_name(own.name) == name for own in counted):
         return None
     bound, _ = limit_of(kernel_set.kernel, operator, kernel_set.batch, ceilings, evidence.measured)
     if bound == "compute":

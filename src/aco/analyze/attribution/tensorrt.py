@@ -39,9 +39,14 @@ class _Layer:
     path: LayerPath
 
 
+def has_engine_layers(bundle: Bundle) -> bool:
+    """Whether TensorRT's layers, from trtexec's profile, stand in for the session's kernels."""
+    return any(source.format == "trtexec-profile" for source in bundle.metadata.sources)
+
+
 def attribute_engine_layers(bundle: Bundle) -> Attribution | None:
     """Returns None unless the session has trtexec's profile."""
-    if all(source.format != "trtexec-profile" for source in bundle.metadata.sources):
+    if not has_engine_layers(bundle):
         return None
     statistics, nodes = bundle.table("statistics"), bundle.table("graph_nodes")
     graph = OnnxGraph(nodes) if nodes.num_rows else None

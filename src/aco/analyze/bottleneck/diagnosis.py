@@ -43,6 +43,8 @@ from aco.arrays.intervals import Intervals
 from aco.store.bundle import Bundle
 from aco.store.kinds import policy_of
 
+_SERIALISED = "counting runs one kernel at a time, so the gaps between them mean nothing"
+
 
 @dataclass(frozen=True)
 class Diagnosis:
@@ -77,6 +79,8 @@ def diagnose(
     charged = charge_devices(bundle, kernels, forensics, lost)
     device_time = with_steady(bundle, charged) if charged else None
     counters = measure_counters(bundle, kernels)
+    if is_serialised := bool(counters and counters.serialised):
+        charged = device_time = None
     counted = reversed(counters.kernels) if counters else ()
     measured = {plain_name(own.name): own.bound for own in counted if own.bound}
     kernel_sets = workload.kernel_sets
@@ -92,12 +96,14 @@ def diagnose(
         absent, may_use_gpu = "the GPU's kernels were not traced", True
     mix = judged = mix_of(kernel_sets, workload.known_ceilings, measured)
     metrics, reasons = device_metrics(kernels, device_time, mix, clocks, absent)
+    if is_serialised:
+        reasons |= dict.fromkeys(("lts", "gpu_active_ratio"), _SERIALISED)
     metrics = replace(metrics, ctx_switches=ctx_switches)
 
     policy, steps = policy_of(bundle.metadata.kind), _read_steps(bundle)
     is_judged = np.ones(workload.pieces.rows.num_rows, bool)
     loops, gaps, work_ns = charged, None, 0
-    if mix.total_ns and (device_time is None or (counters and counters.serialised)):
+    if mix.total_ns and device_time is None:
         found, work_ns = classify_kernels(mix, is_counted=bool(counters)), mix.total_ns
     elif device_time and charged:
         gaps = device_time.steady or device_time

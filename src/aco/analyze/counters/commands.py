@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Sequence
 
+from aco.analyze.attribution.tensorrt import has_engine_layers
 from aco.analyze.fingerprints import fingerprint
 from aco.analyze.fingerprints.spelling import canonical
 from aco.store.bundle import Bundle
@@ -42,9 +43,11 @@ def collecting_command(bundle: Bundle, kernels: Sequence[str]) -> str | None:
     devices = bundle.table("devices").to_pylist()
     vendor = _vendor(bundle, [row["vendor"] for row in devices], kernels)
     if vendor == "nvidia":
+        chosen = f"--kernel-name-base demangled --kernel-name {shlex.quote(f'regex:{pattern}')} "
+        # The names in trtexec's profile are those of layers, and would match no kernel.
+        chosen = "" if has_engine_layers(bundle) else chosen
         return (
-            "ncu --kernel-name-base demangled "
-            f"--kernel-name {shlex.quote(f'regex:{pattern}')} --launch-count 100 "
+            f"ncu {chosen}--launch-count 100 "
             f"{' '.join(f'--section {name}' for name in _NVIDIA_SECTIONS)} --target-processes all "
             "--csv --page raw --log-file counters.csv YOUR_PROGRAM && aco import counters.csv"
         )
