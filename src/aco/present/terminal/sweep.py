@@ -23,5 +23,6 @@ def print_sweep(console: Console, found: Sweep | None) -> None:
         if case.roofline:
             console.print(safe(f"Roofline: {roofline.headline(case.roofline)}", "dim"))
         for item in case.bottleneck.advice[:_ADVICE]:
-            saving = bottleneck.saving(item, case.bottleneck.basis_ns)
+            # The time saved is of all the steps, and would mislead beside that of one.
+            saving = bottleneck.saving(item, case.bottleneck.basis_ns, with_time=False)
             console.print(safe(f"{saving}: {item.action}"))

@@ -15,13 +15,14 @@ _SIGNALS = {
 _SHOWN_SHARE = 0.001
 
 
-def saving(advice: Advice, basis_ns: int | None) -> str:
+def saving(advice: Advice, basis_ns: int | None, with_time: bool = True) -> str:
     """What following the advice should save, or failing that the most that it could."""
     time_ns = advice.saves_at_most_ns if advice.saves_ns is None else advice.saves_ns
     if time_ns is None or not basis_ns:
         return "try" if advice.cause else "to find out"
     how = "up to" if advice.saves_ns is None else "about"
-    return f"saves {how} {units.duration(time_ns)} ({time_ns / basis_ns:.0%})"
+    share = f"{time_ns / basis_ns:.0%}"
+    return f"saves {how} " + (f"{units.duration(time_ns)} ({share})" if with_time else share)
 
 
 def signals(bottleneck: Bottleneck) -> str:
