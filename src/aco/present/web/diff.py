@@ -15,6 +15,10 @@ from aco.present.words import frames, units
 from aco.present.words import verdict as words
 
 _TONES = {"regression": "bad", "improvement": "good", "pass": "good", "inconclusive": "warn"}
+# The subject of each of these lists its parts, largest first.
+_SHARED_CAUSES = ("changed_shapes", "cpu_fallback", "lost_fusion", "new_fusion")
+# Where an input changed, that is the subject, and the evidence lists the parts after these words.
+_MOST_IN = "most in "
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,10 @@ class Diff:
     @staticmethod
     def address_of(cause: RootCause) -> str | None:
         """The address that finds a cause in the tree of layers, if it is work that the tree has."""
+        if cause.cause in _SHARED_CAUSES:
+            lists = (line for line in cause.evidence if line.startswith(_MOST_IN))
+            parts = next(lists, cause.subject).removeprefix(_MOST_IN)
+            return layer_address(parts.partition(", ")[0])
         kind, _, change = cause.cause.partition("_")
         if kind not in WORK or change == "gone":
             return None

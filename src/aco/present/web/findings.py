@@ -189,7 +189,9 @@ def main_figures(summary: Summary, basis: Basis = PLAIN) -> list[Tile]:
             else f"in {kernels.count:,} calls"
         )
         time = units.duration(basis.of(kernels.total_ns))
-        tiles.append(("Kernel time", time, calls + ", sampled" * kernels.sampled))
+        # `aco run` times its steps in other processes than the one that it profiles.
+        label = "Kernel time, profiled" if steps.run_medians_ns else "Kernel time"
+        tiles.append((label, time, calls + ", sampled" * kernels.sampled))
     if summary.system.peak_rss_bytes:
         tiles.append(("Peak memory", units.size(summary.system.peak_rss_bytes), None))
     return tiles
