@@ -217,3 +217,11 @@ def test_chosen_steps_are_judged_against_the_whole_session():
     [slow], [usual] = (find_time_lost(accounts, only=[own]).slowest_steps for own in (41, 3))
     assert (slow.median_ns, slow.code[0].function) == (8 * MS, "redact")
     assert slow_step(usual).endswith("It was not slow.")
+
+
+def test_an_engine_s_request_that_lost_its_first_attributes_is_no_slow_step_of_a_thread():
+    session = Sampled().usual_steps()
+    for start in range(10):
+        session.step(start, start + 50, name="served", engine_request_id=str(start))
+    session.step(0, 900, name="served")
+    assert slowest(session) == []

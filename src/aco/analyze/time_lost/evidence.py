@@ -201,7 +201,10 @@ def read_evidence(bundle: Bundle) -> Evidence | None:
     steps = bundle.table("steps", [*_PLACE, "name", "step_id", "step_number", "items", "phase"])
     steps = timed_rows(in_phase(steps, "timed"))
     if len(served := attribute_rows(bundle, [_SERVED_ELSEWHERE])["step_id"]):
-        steps = steps.filter(pc.invert(pc.is_in(steps["step_id"], served.combine_chunks())))
+        # By name, since a request that began before an incident's window lacks the attribute.
+        names = steps["name"].cast(pa.string())
+        served_names = names.filter(pc.is_in(steps["step_id"], served.combine_chunks())).unique()
+        steps = steps.filter(pc.invert(pc.is_in(names, served_names)))
     if steps.num_rows == 0:
         return None
     spans = _handed_spans(bundle, steps, is_observed)
