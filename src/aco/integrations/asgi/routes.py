@@ -124,7 +124,8 @@ class _Guesses:
     def find(self, path: str, may_add: bool) -> str | None:
         """A segment is `{id}` if it looks like one, follows a plural, or has very many siblings."""
         may_add &= len(self._templates) < _MOST_GUESSES
-        level, parts = self._tree, []
+        level = self._tree
+        parts: list[str] = []
         for segment in path.split("/", _MOST_SEGMENTS + 1)[1 : _MOST_SEGMENTS + 1]:
             is_fixed = len(level) < _MOST_SIBLINGS and _FIXED_SEGMENT.fullmatch(segment)
             if segment and parts and _COLLECTION.fullmatch(parts[-1]):
