@@ -138,7 +138,9 @@ def run(seconds=None):
             target(f"{name}: kinds of step sampled", len(kinds), at_least=6, digits=0)
             target(f"{name}: crashes or hangs", int(status != 0), at_most=0, digits=0)
             target(f"{name}: wrong samples", len(wrong), at_most=0, digits=0)
-            shown = Counter(f"{row['step']}: {row['frames'][:4]}" for row in wrong)
+            shown = Counter(
+                f"{row['step']}: {row['frames'][:3]} to {row['frames'][-1]}" for row in wrong
+            )
             for example, count in shown.most_common(5):
                 print(f"    {count} in {example.replace(PROGRAM, '')}")
 

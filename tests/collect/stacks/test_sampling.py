@@ -11,7 +11,7 @@ import time
 import traceback
 
 import pytest
-from support.programs import wait_for
+from support.programs import only_session, run_program, wait_for
 from support.stacks import samples
 
 import aco
@@ -246,3 +246,28 @@ def test_a_rate_of_zero_takes_no_sample():
         time.sleep(0.1)
     assert samples(recording.session) == []
     assert recording.session.summary().completeness.collectors["stacks"].state == "off"
+
+
+@pytest.mark.full
+def test_a_deep_stack_that_changes_while_it_is_read_never_seems_to_end_early():
+    run_program("""
+    def descend(depth):
+        return descend(depth - 1) if depth else 0
+    sys.setrecursionlimit(10_000)
+    with aco.record(stack_hz=1000, sample_hz=0):
+        with aco.trace():
+            time.sleep(0.2)
+        # On CPUs of their own, so that the sampler reads while the program runs.
+        cpus = sorted(os.sched_getaffinity(0))
+        for tid in map(int, os.listdir("/proc/self/task")):
+            os.sched_setaffinity(tid, [cpus[0 if tid == os.getpid() else -1]])
+        end = time.monotonic() + 15
+        while time.monotonic() < end:
+            with aco.trace():
+                for depth in [50, 300, 5000] * 20:
+                    descend(depth)
+    """)
+    stacks = only_session().table("stacks")["functions"].to_pylist()
+    assert {stack[-1] for stack in stacks if "descend" in stack and len(stack) < 256} == {
+        "<module>"
+    }

@@ -150,15 +150,19 @@ bool FrameReader::settle(Address thread, Frames& frames) {
   for (int tries = 0; tries < kTries; ++tries) {
     if ((tries > 0 || frames.empty()) && !walk(thread, frames)) continue;
     const auto returned = std::find_if(frames.rbegin(), frames.rend(), has_returned);
-    if (returned == frames.rend() && has_only_known_calls(frames)) return true;
+    const bool is_familiar = has_only_known_calls(frames);
+    if (returned == frames.rend() && is_familiar) return true;
     auto unconfirmed = static_cast<size_t>(frames.rend() - returned);
     for (int checks = 0; checks < kChecks && unconfirmed < frames.size(); ++checks) {
-      if (!walk(thread, later, &frames)) later.clear();
+      // An unfamiliar call may be where the walk went astray, so those are checked to the root.
+      if (!walk(thread, later, is_familiar ? &frames : nullptr)) later.clear();
       // Nor does a frame that has returned confirm anything.
       later.erase(later.begin(), std::find_if(later.rbegin(), later.rend(), has_returned).base());
       unconfirmed = std::max(unconfirmed, count_unconfirmed(frames, later));
     }
     if (unconfirmed == frames.size()) continue;
+    // The outer part of a stack that was cut off would pass for a whole one.
+    if (unconfirmed > 0 && frames.size() == kDeepest) continue;
     // A generator that has just yielded has lost its link to its caller.
     if (frames.back().is_in_generator && frames.size() < kDeepest) continue;
     agreed.assign(frames.begin() + static_cast<ptrdiff_t>(unconfirmed), frames.end());
