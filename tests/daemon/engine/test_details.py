@@ -1,6 +1,7 @@
 """Attributes, tokens, spans and stacks on their way through the engine."""
 
 import json
+import time
 from collections import Counter
 
 import pytest
@@ -8,7 +9,7 @@ from support.engines import WatchedEngine, client, metadata_of
 from support.programs import ROOT, rows, sessions, wait_for
 
 import aco
-from aco.daemon.engine.types import Outlier
+from aco.daemon.engine.types import Joined, Outlier
 
 TROUBLED = (
     f"import json; sys.path.append({str(ROOT / 'tests')!r})\nfrom support.troubled import *\n"
@@ -71,6 +72,37 @@ def test_a_step_has_its_attributes_in_the_session_where_it_ends():
         program.end()
     found = {own["key"]: own["text_value"] for own in rows(rolling_sessions()[1], "attributes")}
     assert found == {"request_id": "7f3", "note": "x" * 200, "tier": "free"}
+
+
+@pytest.mark.parametrize("forgets_first", [True, False])
+def test_a_step_that_began_before_an_incident_s_history_keeps_its_description(forgets_first):
+    with WatchedEngine(flight_s=60) as engine, client() as program:
+        program("steps(1, 'old'); served()")
+        process = engine.next(Joined).process
+        program("t = aco.trace('request', request_id='7f3', note='x' * 200, tier='free')")
+        program("t.__enter__(); t.token(); s = aco.span('part', layer=3); s.__enter__()")
+        program("aco.mark('early'); aco.flush()")
+        if forgets_first:
+            engine.configure(engine.options(flight_s=0.2))
+            wait_for(lambda: not rows(engine.capture(process), "marks") or time.sleep(0.5))
+        else:
+            # The end then falls in a later segment, while the first is still there.
+            time.sleep(1.1)
+        engine.configure(engine.options(flight_s=16))
+        program("s.__exit__(None, None, None); t.set(tier='paid'); t.token()")
+        program("t.__exit__(None, None, None); aco.flush()")
+        incident = engine.capture(process)
+    values = [
+        (own["key"], own["text_value"] or own["int_value"]) for own in rows(incident, "attributes")
+    ]
+    assert sorted(values) == [
+        ("layer", 3),
+        ("note", "x" * 200),
+        ("request_id", "7f3"),
+        ("tier", "paid"),
+    ]
+    assert sorted(own["position"] for own in rows(incident, "tokens")) == [0, 1]
+    assert metadata_of(incident).dropped == {}
 
 
 def test_each_rolling_session_has_top_functions_and_its_slow_step_s_code():

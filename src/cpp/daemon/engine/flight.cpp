@@ -44,7 +44,7 @@ void Flight::seal() {
 void Flight::add(Batch batch, const wire::Omissions& omissions, const Limits& limits) {
   const int64_t now = boot_ns();
   if (latest_is_open_ && (now - segments_.back().first_ns >= limits.flight_ns / kSegments ||
-                          segments_.back().bytes->size() >= limits.flight_bytes / kSegments)) {
+                          segments_.back().size_bytes() >= limits.flight_bytes / kSegments)) {
     seal();
   }
   if (!latest_is_open_) {
@@ -67,6 +67,11 @@ void Flight::add(Batch batch, const wire::Omissions& omissions, const Limits& li
   *segment.bytes += frame;
   size_bytes_ += frame.size();
   encoder_.trim();
+  for (EarlyRow& row : early_rows.add(batch, dropped_segments_ + segments_.size() - 1)) {
+    segment.early_bytes += row.size_bytes();
+    size_bytes_ += row.size_bytes();
+    segment.early.push_back(std::move(row));
+  }
   while (size_bytes_ > limits.flight_bytes) drop_oldest();
 }
 
@@ -76,10 +81,20 @@ void Flight::expire(int64_t time_ns) {
 
 bool Flight::drop_oldest() {
   if (segments_.empty()) return false;
-  size_bytes_ -= segments_.front().bytes->size();
+  size_bytes_ -= segments_.front().size_bytes();
+  ++dropped_segments_;
   segments_.pop_front();
   latest_is_open_ &= !segments_.empty();
   return true;
+}
+
+void Flight::add_early_rows(RecordBuffer& rows) const {
+  early_rows.write_open(rows, dropped_segments_);
+  for (const Segment& segment : segments_) {
+    for (const EarlyRow& row : segment.early) {
+      if (row.segment < dropped_segments_) row.write_to(rows);
+    }
+  }
 }
 
 Frozen Flight::freeze(Batch last, int64_t pid, ProcessState state) {

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "daemon/engine/early_rows.hpp"
 #include "daemon/engine/limits.hpp"
 #include "daemon/engine/rolling_writer.hpp"
 
@@ -33,8 +34,13 @@ class Flight {
   int64_t since_ns() const noexcept {
     return segments_.empty() ? INT64_MAX : segments_.front().first_ns;
   }
+  // Adds what dropped segments said of the steps and spans that ended later, and of the steps that
+  // `rows` has a beginning of.
+  void add_early_rows(RecordBuffer& rows) const;
   // `last` goes after all the rest.
   Frozen freeze(Batch last, int64_t pid, ProcessState state);
+
+  EarlyRows early_rows;
 
  private:
   struct Segment {
@@ -42,6 +48,11 @@ class Flight {
     int64_t earliest_ns, first_ns, last_ns;
     std::array<uint64_t, kTableCount> rows;
     wire::Omissions omissions;
+    // Earlier segments' rows of the steps and spans that end in this one.
+    std::vector<EarlyRow> early = {};
+    size_t early_bytes = 0;
+
+    size_t size_bytes() const noexcept { return bytes->size() + early_bytes; }
   };
   void seal();
 
@@ -51,6 +62,8 @@ class Flight {
   bool latest_is_open_ = false;
   size_t size_bytes_ = 0;
   uint64_t batch_ = 0;
+  // Also the number of the oldest one that is left.
+  uint64_t dropped_segments_ = 0;
 };
 
 }  // namespace aco::engine

@@ -135,12 +135,13 @@ void Process::add_to_totals(const CgroupMemoryRecord& row) {
 }
 
 void Process::limit_details(size_t most_bytes) {
-  judge.tidy(most_bytes / 8 * 5);
+  judge.tidy(most_bytes / 2);
+  main.flight.early_rows.most_bytes = most_bytes / 8;
   for_each_track([&](Track& track) { track.detail.limit_to(most_bytes / 8 * 3); });
 }
 
 size_t Process::detail_bytes() const noexcept {
-  return judge.size_bytes() + main.detail.size_bytes() +
+  return judge.size_bytes() + main.detail.size_bytes() + main.flight.early_rows.size_bytes() +
          (kernels ? kernels->detail.size_bytes() : 0);
 }
 

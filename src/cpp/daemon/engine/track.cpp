@@ -153,6 +153,7 @@ Frozen Track::freeze(RecordBuffer last, ProcessState state) {
   flush();
   add_lasting_records(last);
   if (add_open_attributes) add_open_attributes(last, flight.since_ns());
+  flight.add_early_rows(last);
   detail.stacks().define_used(flight.since_ns(), last);
   return flight.freeze(last.batch(kAll), pid_, state);
 }
