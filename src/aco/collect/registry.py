@@ -13,7 +13,7 @@ from aco._native import on_collection, wait_for_gpu_times
 from aco.collect import probes
 from aco.config.setting_values import values_or_defaults
 from aco.host.gpus import host_root_path, vendors, why_no_kernels
-from aco.store.kinds import policy_of
+from aco.store.kinds import NO_PYTHON_CODE, policy_of
 from aco.store.session_layout import SPOOL
 
 TYPE_CHECKING = False
@@ -114,7 +114,7 @@ def _configure_stacks(attachment: Attachment, builder: RecorderBuilder) -> None:
 
 def _prepare_stacks(draft: Document) -> State:
     if policy_of(draft["kind"]).benchmarked:
-        return "off", "aco run times a runtime, and no Python code"
+        return "off", NO_PYTHON_CODE
     return "on", None
 
 

@@ -3,6 +3,9 @@
 A program's first step loads this, so it imports nothing.
 """
 
+# Why a benchmarked session has no stacks. Nothing is missing from it.
+NO_PYTHON_CODE = "aco run times a runtime, and no Python code"
+
 
 class Policy:
     """The traits of one kind of session. Each is false unless the table below sets it."""

@@ -7,6 +7,7 @@ from aco.analyze.sections import Totals
 from aco.analyze.summary import Summary
 from aco.present.words import units
 from aco.present.words.gpu_findings import gpu_label
+from aco.store.kinds import NO_PYTHON_CODE
 
 _SHARES = 6
 _CAUSES = {
@@ -132,6 +133,7 @@ def caveats(summary: Summary) -> list[str]:
     return notes + [
         f"{name} collector {collector.state}: {collector.reason}"
         for name, collector in completeness.collectors.items()
+        if collector.state != "on" and collector.reason != NO_PYTHON_CODE
         # Most GPUs have no such counters, and no other figure rests on them.
-        if collector.state != "on" and (name, collector.state) != ("gpu_activity", "off")
+        if (name, collector.state) != ("gpu_activity", "off")
     ]
