@@ -14,7 +14,10 @@ from support.traffic import engine_sessions
 from aco.govern.fleet.describe import describe
 from aco.govern.history.series import history_of
 from aco.govern.regression.baseline import read_baseline, write_baseline
+from aco.govern.regression.breakdown.functions import GrownFunction
 from aco.govern.regression.comparison import compare_sides
+from aco.govern.regression.root_cause.causes import REMAINDER, RootCause
+from aco.govern.regression.root_cause.code import with_code
 from aco.govern.regression.side import side_of_sessions
 from aco.jobs.fleet import survey_fleet
 from aco.present.words import verdict as words
@@ -87,6 +90,20 @@ def test_a_diff_names_the_function_that_grew():
     assert "`redact`, clean.py:31 grew by 4.00 ms a step (2.00 ms -> 6.00 ms)." in words.grounds(
         verdict
     )
+    grown, remainder = verdict.causes
+    assert (grown.cause, grown.subject) == ("function_slower", "redact")
+    assert (grown.ns, grown.ns + remainder.ns) == (pytest.approx(4 * MS, 0.001), 4 * MS)
+
+
+def test_a_function_takes_only_the_time_that_no_other_cause_has():
+    causes = [RootCause("span_slower", "clean", 30), RootCause(REMAINDER, "not explained", 70)]
+    found = with_code(causes, [GrownFunction("redact", "clean.py", 31, 90, 10, 100)])
+    assert [(own.cause, own.ns) for own in found] == [
+        ("function_slower", 60),
+        ("span_slower", 30),
+        (REMAINDER, 10),
+    ]
+    assert with_code(causes, [GrownFunction("redact", "clean.py", 31, 25, 10, 35)]) == causes
 
 
 def entry_of(random, number, host="a", **traffic):

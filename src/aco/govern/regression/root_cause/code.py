@@ -35,11 +35,32 @@ def grown_code(
 
 
 def with_code(causes: list[RootCause], code: Sequence[GrownFunction]) -> list[RootCause]:
-    """Add the function that grew most to the subject of more work on the CPU, if it has most."""
+    """Give the functions that grew their share of the remainder, which is the last cause.
+
+    The one that grew most is also added to the subject of more work on the CPU, if it has most.
+    """
 
     def named(cause: RootCause) -> RootCause:
         if code and cause.cause == HOST_COMPUTE and 0 < cause.ns <= 2 * code[0].ns:
             return replace(cause, subject=f"{cause.subject}, most in {code[0].function}")
         return cause
 
-    return [*map(named, causes)]
+    *known, remainder = map(named, causes)
+    # A function's time includes its spans and its waits, so other causes may hold some of it.
+    grown_ns = sum(own.ns for own in code)
+    left_ns = min(grown_ns - sum(max(cause.ns, 0) for cause in known), remainder.ns)
+    if left_ns <= 0:
+        return [*known, remainder]
+    functions = [_as_cause(own, own.ns * left_ns // grown_ns) for own in code]
+    return [
+        *sorted(known + functions, key=lambda cause: (cause.ns < 0, -abs(cause.ns))),
+        replace(remainder, ns=remainder.ns - sum(cause.ns for cause in functions)),
+    ]
+
+
+def _as_cause(grown: GrownFunction, time_ns: int) -> RootCause:
+    place = f"{grown.file}:{grown.line}" if grown.line else grown.file
+    evidence = [f"at {place}, from sampled stacks"]
+    return RootCause(
+        "function_slower", grown.function, time_ns, grown.base_ns, grown.new_ns, evidence
+    )
