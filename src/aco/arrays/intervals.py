@@ -131,9 +131,29 @@ class LaneIntervals(Bounds):
         lanes, starts, ends = lanes[rows], starts[rows], ends[rows]
         if not ((lanes[1:] == lanes[:-1]) & (starts[1:] < ends[:-1])).any():
             return cls(lanes, starts, ends, rows)
+        whole, first_ns = cls(lanes, starts, ends, rows), starts.min()
+        width = int(ends.max()) - int(first_ns)
+        if width * (int(lanes[-1]) - int(lanes[0]) + 1) >= 2**63:
+            return whole._cut_apart()
+
+        def on_one_line(own: Self, times: np.ndarray) -> np.ndarray:
+            return np.asarray((own.lanes - lanes[0]).astype(np.int64) * width + (times - first_ns))
+
+        # Mostly few of them overlap, and cutting is slow.
+        reached = np.maximum.accumulate(on_one_line(whole, ends))
+        is_first = np.append(True, on_one_line(whole, starts)[1:] >= reached[:-1])
+        is_alone = is_first & np.append(is_first[1:], True)
+        parts = whole[is_alone], whole[~is_alone]._cut_apart()
+        keys = ("lanes", "starts", "ends", "rows")
+        both = cls(*(np.concatenate([getattr(own, key) for own in parts]) for key in keys))
+        return both[np.argsort(on_one_line(both, both.starts), kind="stable")]
+
+    def _cut_apart(self) -> Self:
+        """As `flattened`, for intervals that are sorted but still overlap."""
+        lanes, starts, ends, rows = self.lanes, self.starts, self.ends, self.rows
         # Put all lanes on one line. A time's rank leaves room in an integer for its lane.
         times, ranks = np.unique(np.concatenate([starts, ends]), return_inverse=True)
-        firsts, lasts = ranks.reshape(2, -1) + lanes * len(times)
+        firsts, lasts = ranks.reshape(2, -1) + (lanes - lanes[0]) * len(times)
         edges = np.sort(np.concatenate([firsts, lasts]))
         edges = edges[np.diff(edges, prepend=-1) > 0]
         nesting = Nesting([], firsts, lasts - 1)
@@ -141,7 +161,7 @@ class LaneIntervals(Bounds):
         changes = np.diff(owners, prepend=-1) != 0
         moments, owners = times[edges[changes] % len(times)], owners[changes]
         kept = np.flatnonzero(owners >= 0)
-        return cls(lanes[owners[kept]], moments[kept], moments[kept + 1], rows[owners[kept]])
+        return type(self)(lanes[owners[kept]], moments[kept], moments[kept + 1], rows[owners[kept]])
 
     @classmethod
     def of_moments(cls, lanes: np.ndarray, moments: np.ndarray) -> Self:

@@ -1,6 +1,7 @@
 """Adds up the loss to each cause, names the tasks behind it, and decides what to blame."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +11,7 @@ from aco.analyze.time_lost.accounts import Accounts, Entries
 from aco.analyze.time_lost.causes import EVENT_LOOP, LOSSES, Cause
 from aco.analyze.time_lost.heavy_steps import HeavySteps
 from aco.arrays.columns import ratio, sums
-from aco.arrays.integers import NULL, integers, looked_up, nullable, otherwise, with_columns
+from aco.arrays.integers import NULL, integers, nullable, otherwise, with_columns
 
 # A cause is blamed from this share of the steps' time. Every machine loses a little, to timer
 # interrupts, wake-ups and young collections.
@@ -148,19 +149,21 @@ def _culprits(accounts: Accounts, entries: Entries) -> list[Culprit]:
     entries, evidence_rows, holders = entries[known], evidence_rows[known], holders[known]
     is_gil = holders >= 0
 
-    def of_evidence_rows(column: str) -> np.ndarray:
-        return looked_up(integers(events.table, column), evidence_rows)
-
+    columns = events.table.select(["start_ns", "end_ns", "other_pid", "other_tid", "other_ns"])
+    of_evidence_rows = partial(
+        integers, columns.take(pa.array(evidence_rows, mask=evidence_rows < 0))
+    )
     pids = np.where(is_gil, threads.pids[holders], of_evidence_rows("other_pid"))
     tids = np.where(is_gil, threads.tids[holders], of_evidence_rows("other_tid"))
     is_own = pids == threads.pids[entries.threads]
     # The CPU may have changed hands during a wait.
-    lengths = np.where(is_gil, 1, looked_up(events.lengths, evidence_rows))
+    lengths = np.where(is_gil, 1, of_evidence_rows("end_ns") - of_evidence_rows("start_ns"))
     shares = ratio(otherwise(of_evidence_rows("other_ns"), lengths), lengths)
     amounts_ns = np.rint(entries.amounts_ns * shares).astype(np.int64)
     # A thread's name is known only from events in which it was the other task.
     naming = np.full(len(threads) + 1, NULL)
-    naming[events.others] = np.arange(len(events))
+    if is_gil.any():
+        naming[events.others] = np.arange(len(events))
     namings = nullable(np.where(is_gil, naming[holders], evidence_rows))
     named = pa.table(
         {
