@@ -1,9 +1,7 @@
 """Why a request was slow, on a simulated engine whose times can be worked out by hand."""
 
 import pytest
-from support.sampled_stacks import BLOCKS, LOOP, PREDICT, Sampled
-from support.scheduling import ORIGIN
-from support.simulated_engine import FRONT_END, MS, WORKER, Request, Tables, background, simulate
+from support.simulated_engine import MS, WORKER, Request, Tables, background, simulate
 
 from aco.analyze.serving.slowest import explain_request
 from aco.analyze.summary import summarize
@@ -143,23 +141,3 @@ def test_one_step_is_explained_only_if_it_is_a_request():
     engine_step, *_, request = (row["step_id"] for row in tables["steps"])
     assert explain_request(tables.bundle(), None, request).cause == "long_prompt"
     assert explain_request(tables.bundle(), None, engine_step) is None
-
-
-@pytest.mark.parametrize(
-    ("cause", "intake_ms", "held_ms"), [("intake", 400, 0), ("delivery", 0, 220)]
-)
-def test_the_code_that_held_the_server_s_event_loop_is_named(cause, intake_ms, held_ms):
-    tables = simulate([*background(), Request("other", LATER + intake_ms)])
-    tokens_ms = [LATER + intake_ms + 40 + 20 * number for number in range(10)]
-    facts = {"request_id": "slow", "prompt_tokens": 20, "intake_ns": intake_ms * MS}
-    tables.step("request", LATER, LATER + 620, tokens_ms=tokens_ms, **facts)
-    server, loop = Sampled(), {"role": "loop", "pid": FRONT_END}
-    at = LATER - ORIGIN // MS
-    server.samples(at + held_ms, at + held_ms + 300, BLOCKS, **loop)
-    server.samples(at + held_ms + 300, at + held_ms + 400, LOOP, **loop)
-    server.samples(at, at + 620, PREDICT, tid=FRONT_END + 77, role="other", pid=FRONT_END)
-    tables |= {name: server.tables[name] for name in ("stacks", "stack_samples")}
-    slow = explain(tables)
-    assert slow.cause == slow.parts[0].cause == cause
-    assert [(own.function, own.ns) for own in slow.parts[0].code] == [("load", 300 * MS)]
-    assert "in `load`, store.py:44" in slow_request(slow)

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from aco.analyze.bottleneck.clocks import measure_clocks
 from aco.analyze.code.open_steps import OpenStep, find_open_steps
-from aco.analyze.code.profile import Place, State
-from aco.analyze.code.samples import Samples, read_samples
+from aco.analyze.code.profile import Place
+from aco.analyze.code.samples import read_samples
 from aco.analyze.serving.costs import QUANTILE, usual_of
 from aco.analyze.serving.engine import Engine, Use
 from aco.analyze.serving.requests import PHASES
@@ -23,7 +23,6 @@ from aco.analyze.time_lost.losses import Culprit
 from aco.analyze.time_lost.slowest import compare_steps
 from aco.arrays.columns import by_text, total
 from aco.arrays.integers import groups, integers
-from aco.arrays.intervals import LaneIntervals
 from aco.store.bundle import Bundle
 
 SLOW_STEPS, BETWEEN_STEPS = "slow_steps", "between_steps"
@@ -92,20 +91,6 @@ class SlowSteps:
                 at = step.place
                 return [Place(at.function, at.file, at.line, stalled_ns, step.stack[0], step.state)]
         return []
-
-    def on_the_loop(self, pid: int, start_ns: int, end_ns: int, most_ns: int) -> list[Place]:
-        """The code that held a server's event loop in an interval, for at most `most_ns`."""
-        rows, stacks = self._samples.rows, self._samples.stacks
-        is_near = (rows.pids == pid) & (rows.ends > start_ns) & (rows.starts < end_ns)
-        if not len(rows := rows[is_near & (rows.states != State.AWAITING)]):
-            return []
-        rows = rows[(stacks.is_on_loop & ~stacks.is_loop_at_rest)[rows.stacks]]
-        # A thread that holds up several steps can have a row for each.
-        flat = LaneIntervals.flattened(
-            rows.tids, np.maximum(rows.starts, start_ns), np.minimum(rows.ends, end_ns)
-        )
-        held = self._samples.profile(replace(rows[flat.rows], times_ns=flat.lengths))
-        return (held * min(most_ns / max(held.total_ns, 1), 1)).places(_PLACES)
 
     def _of_request(self, shares: Shares, index: int) -> list[Part]:
         """Compare a request that did its own work with those that had as much to do."""
@@ -195,13 +180,7 @@ class SlowSteps:
 
     @cached_property
     def _open_steps(self) -> list[OpenStep]:
-        return find_open_steps(self._bundle, self._samples)
-
-    @cached_property
-    def _samples(self) -> Samples:
-        if self._accounts is None:
-            return read_samples(self._bundle)
-        return self._accounts.evidence.stack_samples
+        return find_open_steps(self._bundle, read_samples(self._bundle))
 
     @cached_property
     def _gpu_samples(self) -> pa.Table:

@@ -63,13 +63,6 @@ def _explain(
     if requests.is_open[index] and (stalled := by_cause["stalled"]).ns:
         code = slow_steps.stalled_in(int(requests.step_id[index]), stalled.ns)
         by_cause["stalled"] = replace(stalled, code=code)
-    least_ns = max(_NAMED_SHARE * shares.usual_duration_ns, 1000)
-    at = shares.moments
-    for cause, *times in (("intake", at.start, at.queued), ("delivery", at.last_token, at.end)):
-        if (part := by_cause[cause]).ns - part.usual_ns >= least_ns:
-            pid, start_ns, end_ns = (int(own[index]) for own in (requests.pid, *times))
-            code = slow_steps.on_the_loop(pid, start_ns, end_ns, part.ns)
-            by_cause[cause] = replace(part, code=code)
     for part in slow_steps.parts(shares, index):
         before = by_cause.get(part.cause)
         by_cause[part.cause] = replace(before, ns=before.ns + part.ns) if before else part
@@ -78,6 +71,7 @@ def _explain(
     largest, *others = parts or [Part("unexplained", 0)]
     parts = [replace(largest, ns=duration_ns - sum(part.ns for part in others)), *others]
     most = max(parts, key=lambda part: part.ns - part.usual_ns)
+    least_ns = max(_NAMED_SHARE * shares.usual_duration_ns, 1000)
 
     def known(values: np.ndarray) -> int | None:
         return None if values[index] == NULL else int(values[index])
