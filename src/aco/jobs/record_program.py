@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from aco._native import disabled
 from aco.collect import recorders
@@ -94,7 +94,7 @@ def _start(
     if lab:
         update_metadata(recording.folder, lab=lab.result())
     consent = consent_to_being_read() if recording.settings["stack_hz"] else None
-    spawn: Spawn = lab.spawn if lab else partial(subprocess.Popen[bytes], preexec_fn=consent)
+    spawn = lab.spawn if lab else cast(Spawn, partial(subprocess.Popen, preexec_fn=consent))
     try:
         return Program(command, output_to_stderr, variables, spawn)
     except AcoError:

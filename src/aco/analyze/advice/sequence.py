@@ -71,7 +71,7 @@ class Sequence:
     def has_role(self, roles: str, members: np.ndarray | slice = slice(None)) -> np.ndarray:
         is_wanted = np.zeros(128, bool)
         is_wanted[list(roles.encode())] = True
-        return is_wanted[self.roles[members]]
+        return np.asarray(is_wanted[self.roles[members]])
 
     def largest(self, labels: Labels, members: np.ndarray) -> list[str]:
         """The members' labels, most time first."""

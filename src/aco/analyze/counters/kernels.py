@@ -1,6 +1,7 @@
 """Adds up the counters' figures for each kernel, and decides what limits it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -72,7 +73,7 @@ def measure_counters(bundle: Bundle, kernels: pa.Table) -> Counters | None:
     """Returns None if the session has no counters."""
     if (dispatches := read_dispatches(bundle)) is None:
         return None
-    devices = bundle.table("devices").to_pylist()
+    devices: list[dict[str, Any]] = bundle.table("devices").to_pylist()
     device = next((row for row in devices if row["compute_units"]), devices[0] if devices else {})
     sheet = of_gpus([device] if device else [], [])
     ceilings = None if isinstance(sheet, str) else sheet

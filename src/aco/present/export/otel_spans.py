@@ -112,7 +112,7 @@ class _Builder:
         return ReadableSpan(
             row["name"] or "step",
             _context(ids),
-            parent and _context(parent),
+            _context(parent) if parent else None,
             self._resource(row["pid"]),
             {key: value for key, value in values.items() if value is not None},
             kind=kind or SpanKind.INTERNAL,

@@ -58,7 +58,7 @@ def for_each_step(device_time: DeviceTime, steps: int | None) -> DeviceTime:
 
     def divided(part: Any) -> Any:
         changes = {
-            name: value / (steps or 1) if name.endswith("_ns") else divided(value)
+            name: divided(value) if isinstance(value, Overlap) else value / (steps or 1)
             for name, value in vars(part).items()
             if isinstance(value, Overlap) or (name.endswith("_ns") and value)
         }

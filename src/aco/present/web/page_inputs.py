@@ -112,7 +112,7 @@ def _labels(summary: Summary, groups: list[KernelGroup]) -> dict[str, str]:
 
 def _slow_steps(summary: Summary) -> list[SlowStep | SlowRequest]:
     return [
-        *filter(None, [summary.incident and summary.incident.slow_step]),
+        *filter(None, [summary.incident.slow_step if summary.incident else None]),
         *(summary.forensics.slowest_steps if summary.forensics else []),
         *(summary.serving.slowest_requests if summary.serving else []),
     ]
