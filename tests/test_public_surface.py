@@ -18,22 +18,24 @@ from aco.dashboard.catalog import Catalog
 from aco.integrations.pytorch import TracedModules
 
 CALLS = {
-    "trace": "(name=None, items=None, *, stream=None)",
-    "span": "(name=None)",
-    "begin": "(name=None, items=None, *, stream=None)",
+    "trace": "(name=None, items=None, *, stream=None, **attributes)",
+    "span": "(name=None, **attributes)",
+    "annotate": "(**attributes)",
+    "asgi": "(app)",
+    "begin": "(name=None, items=None, *, stream=None, **attributes)",
     "mark": "(name)",
     "counter": "(name, value)",
     "start": "(**settings)",
     "flush": "()",
     "record": "(out=None, **settings)",
-    "open": "(path)",
+    "open": "(path, where=None)",
     "compare": "(base, new, *, tolerance_pct=5.0, steps=())",
     "sql": "(query, source=None, *, parameters=(), engine='duckdb')",
     "trace_modules": "(model)",
 }
 SETTINGS = (
     "out max_size ring_size ring_dir sample_hz gc kernels kernel_budget gpu_hz gpu_time probes "
-    "socket service model version"
+    "socket service model version stack_hz vllm"
 )
 LAB = "--lab --no-lab --lab-cpus --lab-gpu-clock --lab-skip"
 GATE = "--tolerance --fail-on --require-verdict --markdown --junit"
@@ -43,10 +45,10 @@ SLA = "--sla --require-verdict --no-require-verdict"
 # Arguments, in order, then flags. Each also takes --json.
 COMMANDS = {
     "demo": "--runs --iterations --out",
-    "run": f"ARG --runs --iterations --baseline --out {MODEL} {LAB} {GATE}",
-    "record": f"ARG... --delay --duration --out {LAB}",
+    "run": f"ARG --runs --iterations --sweep --latency-limit --baseline --out {MODEL} {LAB} {GATE}",
+    "record": f"[ARG...] --pid --delay --duration --out {LAB}",
     "import": "ARG... --keep-raw --out",
-    "show": "ARG",
+    "show": "ARG --where",
     "report": "ARG --output -o",
     "export": "ARG --output -o --format --from --to",
     "baseline": "ARG... --output -o",
@@ -69,8 +71,8 @@ ROUTES = "/ /incidents /sessions/<path:name> /perfetto/<path:name> /diff /histor
 SUMMARY = {
     "": "schema_version path steps kernels metrics bottleneck time_lost completeness "
     "title incident spans copies runtime_calls devices gpus system attribution roofline timeline "
-    "forensics sources",
-    "steps": "count median_ns mad_ns p99_ns by_name",
+    "forensics sources code serving memory",
+    "steps": "count median_ns mad_ns p99_ns by_name open",
     "kernels": "count total_ns busy_ns span_ns top by_family by_library",
     "metrics": "kar pfi lts heu microkernel_ratio gpu_active_ratio mem_ops_ratio clock_variation "
     "ctx_switches",
@@ -121,8 +123,8 @@ def test_what_the_calls_return(recording):
     with aco.trace() as step:
         handle = aco.begin("batch")
         handle.end()
-    assert public(step) == {"summary"}
-    assert public(handle) == {"end", "summary"}
+    assert public(step) == {"summary", "set", "token"}
+    assert public(handle) == {"end", "summary", "set", "token"}
     assert public(recording) == {"path", "session"}
     assert public(recording.session) == {"path", "table", "summary"}
     assert public(TracedModules) == {"remove"}

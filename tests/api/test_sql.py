@@ -25,7 +25,8 @@ def test_a_session_and_a_lake_have_the_same_tables():
     assert aco.sql(query).schema.field("ns").type == pa.int64()
     assert aco.sql(query, aco.open(folders[1])).to_pylist() == expected[1:2]
     assert aco.sql(query, "latest").to_pylist() == expected[2:]
-    assert set(aco.sql("SHOW TABLES", "latest")["name"].to_pylist()) == set(NAMES)
+    shown = aco.sql("SHOW TABLES", "latest")["name"].to_pylist()
+    assert {name for name in shown if not name.startswith("aco_")} == set(NAMES)
     assert aco.sql("SELECT * FROM kernels").column_names[:3] == TABLES["kernels"].schema.names[:3]
 
 

@@ -79,7 +79,8 @@ def test_a_running_service_has_one_row_with_the_figures_of_its_own_page(visitor,
     page = visitor.page
     text = page.locator("#summary").inner_text()
     assert ("Steps\n80" in text, "interrupted" in text) == (True, False)
-    assert column(visitor.open(url + "fleet?service=shop"), "#latency", 6) == ["80"]
+    fleet = url + "fleet?service=shop"
+    wait_for(lambda: column(visitor.open(fleet), "#latency", 6) == ["80"], pause=0.5)
 
 
 def test_an_alert_leads_to_the_request_its_code_and_its_place_in_three_clicks(visitor, watched):

@@ -9,7 +9,7 @@ import onnxruntime
 import pyarrow as pa
 import pytest
 from support import corpus, models
-from support.lakes import make_session
+from support.lakes import add_attributes_and_span_rollups, make_session
 from support.manual import blocks
 from support.synthetic_lake import write_lake
 
@@ -109,6 +109,8 @@ def readers_folder(prepared, block):
     for name, source in FROM_THE_CORPUS.items():
         if name in block.text:
             Path(name).symlink_to(corpus.path(source))
+    if block.language == "sql" and ("attributes" in block.text or "span_hist" in block.text):
+        add_attributes_and_span_rollups("sessions")
     if "aco fleet production" in block.text:
         write_lake("production", hosts=12, days=6, models=1)
     if "aco history nightly" in block.text:

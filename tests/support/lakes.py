@@ -50,6 +50,16 @@ def make_daemon_session(root, kind, first, end, pid=7, machine="node", boot_day=
     return folder.absolute()
 
 
+def add_attributes_and_span_rollups(root):
+    """A rolling session with what the manual's queries on those two tables read."""
+    folder = make_daemon_session(root, "rolling", 0, 2, pid=99, machine="attributed")
+    timed = {"start_ns": [1000 * SECOND_NS], "end_ns": [1001 * SECOND_NS], "pid": [99]}
+    attribute = {"step_id": [1], "key": ["tier"], "text_value": ["free"]}
+    rollup = {"name": ["tokenize"], "count": [5], "buckets": [[700, 900]], "counts": [[4, 1]]}
+    write_table(folder, "attributes", pa.table(timed | attribute))
+    write_table(folder, "span_rollups", pa.table(timed | rollup))
+
+
 def make_daemon_lake(root):
     """100 steps in two rolling sessions, and two incidents that overlap each other and both."""
     stretches = [

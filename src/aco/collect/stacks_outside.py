@@ -5,7 +5,9 @@ import re
 import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 import psutil
@@ -118,6 +120,9 @@ class OutsideSampler:
         return not self._thread.is_alive()
 
     def _run(self) -> None:
+        # The probes leave out a thread of such a name, and the processes that it starts.
+        with suppress(OSError):
+            files.write_value(Path("/proc/thread-self/comm"), self._thread.name)
         pause_s = _POLL_S
         try:
             process = psutil.Process(self._pid)

@@ -18,7 +18,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
-from aco._native import add_own_helper
 from aco.host.memory_file import memory_file
 from aco.store.session_layout import now_ns
 
@@ -89,7 +88,6 @@ class PySpyRun:
             # Out of reach of the terminal's Ctrl-C.
             start_new_session=True,
         )
-        add_own_helper(process.pid)
         self._owned.enter_context(process)
         self._owned.callback(process.kill)
         return process, output

@@ -2,7 +2,6 @@
 
 #include <deque>
 
-#include "base/own_helpers.hpp"
 #include "collectors/stacks/sample_writer.hpp"
 #include "core/recorder/notes.hpp"
 #include "python/slots.hpp"
@@ -65,7 +64,6 @@ class StackWriter {
 }  // namespace
 
 void bind_stacks(py::module_& module) {
-  module.def("add_own_helper", [](int32_t pid) { own_helpers.add(pid); });
   py::class_<StackWriter>(module, "StackWriter")
       .def(py::init())
       .def("write", &StackWriter::write)

@@ -50,7 +50,7 @@ def test_one_chosen_request_is_compared_with_all_the_others():
         [*background(), Request("slow", 50_000, prompt=300), Request("b", 60_000, 500)]
     )
     [chosen] = [row["step_id"] for row in tables["attributes"] if row.get("text_value") == "slow"]
-    found = NarrowedSession(tables.bundle(), np.array([chosen])).summary().serving
+    found = NarrowedSession(tables.bundle(), np.array([chosen]), {}).summary().serving
     assert (found.requests, found.output_tokens) == (1, 10)
     assert [(own.request_id, own.cause) for own in found.slowest_requests] == [
         ("slow", "long_prompt")

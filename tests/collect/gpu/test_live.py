@@ -156,7 +156,7 @@ def test_a_replayed_trace_gives_the_totals_of_its_import(program, name):
     assert (live.count, live.total_ns, live.busy_ns, live.span_ns) == tuple(
         expected[key] for key in ("kernel_count", "kernel_sum_ns", "busy_ns", "span_ns")
     )
-    assert vars(live.top[0]) == expected["top_kernel"]
+    assert vars(live.top[0]).items() >= expected["top_kernel"].items()
 
 
 def test_each_recording_gets_the_kernels_that_outlast_it_and_no_others(program):
@@ -326,9 +326,8 @@ def test_a_c_program_gives_kernels_under_aco_record(variables):
         **variables,
     )
     summary = aco_json("record", "--", "./unmodified", status=3, **variables)
-    assert summary["kernels"]["top"] == [
-        {"name": "scale(float*, int)", "calls": 50, "total_ns": 100_000}
-    ]
+    [top] = summary["kernels"]["top"]
+    assert (top["name"], top["calls"], top["total_ns"]) == ("scale(float*, int)", 50, 100_000)
     assert summary["completeness"]["collectors"]["kernels"]["state"] == "on"
     assert summary["completeness"]["status"] == "complete"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from support.lakes import AWKWARD, make_daemon_lake, make_session
+from support.lakes import AWKWARD, add_attributes_and_span_rollups, make_daemon_lake, make_session
 from support.manual import blocks
 from support.programs import ACO, run
 from support.servers import BUCKET, LOOPBACK, aws_variables, s3_server, spark_cluster
@@ -48,6 +48,7 @@ def lake(tmp_path_factory):
     timed = {"name": [AWKWARD], "start_ns": [1], "end_ns": [5], "step_id": [1]}
     for table in ("steps", "spans", "kernels"):
         write_table(folder, table, pa.table(timed))
+    add_attributes_and_span_rollups(root)
     return root, planted
 
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/own_helpers.hpp"
 #include "core/recorder/notes.hpp"
 
 namespace aco {
@@ -128,12 +127,8 @@ ThreadHistory& ProbeSink::advance(const bpf::reading& reading, bool has_ended) {
   return history;
 }
 
-bool ProbeSink::is_left_out(int64_t pid) const noexcept {
-  return pid == left_out_ || own_helpers.contains(pid);
-}
-
 void ProbeSink::take_reading(const bpf::reading& reading) {
-  if (!reads_ || is_left_out(reading.pid)) return;
+  if (!reads_ || reading.pid == left_out_) return;
   advance(reading, false);
   if (round_ != Round::Last) return;
 
@@ -150,13 +145,13 @@ void ProbeSink::take_reading(const bpf::reading& reading) {
 }
 
 void ProbeSink::take_exit(const bpf::reading& reading) {
-  if (!has_begun() || is_left_out(reading.pid)) return;
+  if (!has_begun() || reading.pid == left_out_) return;
   advance(reading, true).flush(rows_);
   threads_.erase({reading.known_ns, reading.serial});
 }
 
 void ProbeSink::take_event(ProbeEvent event) {
-  if (!has_begun() || is_left_out(event.pid)) return;
+  if (!has_begun() || event.pid == left_out_) return;
   if (round_ == Round::Last) {
     const auto end = ends_ns_.find(event.tid);
     if (end != ends_ns_.end() && event.start_ns >= end->second) return;

@@ -30,7 +30,6 @@ class ProbeSink {
   void end_round(const Probes& probes);
 
  private:
-  bool is_left_out(int64_t pid) const noexcept;
   using ThreadKey = std::pair<bpf::u64, bpf::u64>;
 
   ThreadHistory& advance(const bpf::reading& reading, bool has_ended);
