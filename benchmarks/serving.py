@@ -150,15 +150,22 @@ def cpu_beside_a_busy_server(model, variables):
         )
         for program in probe_programs(pid):
             used["aco-probes"] += cpu_ns_by_thread(program.pid).total()
-        return used + Counter({"py-spy": cpu_ns_by_thread(spy).total()})
+        return used
+
+    def shares(read_ns):
+        before = read_ns()
+        keep_busy(BUSY_S)
+        return {name: ns / BUSY_S / 1e7 for name, ns in sorted((read_ns() - before).items())}
 
     with ExitStack() as stack:
         pid, port = start_server(stack, model, True, variables)
-        request, spy = connect(stack, port), start_py_spy(stack, pid)
+        request = connect(stack, port)
         keep_busy(BUSY_WARM_UP_S)
-        before = cpu_ns()
-        keep_busy(BUSY_S)
-        return {name: ns / BUSY_S / 1e7 for name, ns in sorted((cpu_ns() - before).items())}
+        own = shares(cpu_ns)
+        # Afterwards, since py-spy stops every thread for each sample, which wakes aco's too.
+        spy = start_py_spy(stack, pid)
+        keep_busy(1)
+        return own | shares(lambda: Counter({"py-spy": cpu_ns_by_thread(spy).total()}))
 
 
 def sampled_pids(daemon):

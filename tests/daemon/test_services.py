@@ -300,10 +300,23 @@ def test_a_step_beside_an_engine_is_measured_against_the_engine_s_step():
     fed = Fed()
     fed.second(alike(one=(DECODE_1, [50 * MS] * 20)))
     [service] = fed.services.by_key.values()
-    jitter, stall = (Outlier(process(), "schedule", 7, 0, ms * MS, MS // 10, 0) for ms in (30, 300))
+    jitter, stall = (Outlier(process(), "schedule", 7, 0, ms * MS, MS // 10, 0) for ms in (30, 900))
     assert triggers.of_outlier(jitter, service, CONFIG) is None
     assert triggers.of_outlier(stall, service, CONFIG)
     assert triggers.of_outlier(jitter, None, CONFIG)
+
+
+def test_an_engine_that_is_a_little_late_is_an_incident_only_the_third_time_in_30_s():
+    fed = Fed()
+    fed.second(alike(one=(DECODE_1, [47 * MS] * 20)))
+    [service] = fed.services.by_key.values()
+
+    def alarms(second):
+        start_ns = second * 1000 * MS
+        late = Outlier(process(), "engine", 7, start_ns, start_ns + 144 * MS, 47 * MS, 0)
+        return bool(triggers.of_outlier(late, service, CONFIG))
+
+    assert [*map(alarms, (0, 20, 40, 60, 61))] == [False, False, False, False, True]
 
 
 def test_a_shift_is_found_among_classes_that_are_each_too_rare_for_a_detector():

@@ -70,6 +70,8 @@ class Service:
     stuck: list[StuckStatus] = field(default_factory=list)
     # What marks each of those hangs, and whether it has had its incident. None if it is new.
     hangs: dict[Hashable, bool | None] = field(default_factory=dict)
+    # When its engine's latest steps that were a little late ended.
+    hiccups_ns: list[int] = field(default_factory=list)
     # None while its memory is not near a limit.
     has_memory_incident: bool | None = None
 

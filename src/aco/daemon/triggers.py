@@ -20,6 +20,9 @@ from aco.store.metadata import Incident, now_ns
 _NAMED_STEPS = 3
 # vLLM stops its engine and workers with SIGKILL. The plugin records this step just before.
 _SHUTDOWN_STEP, _SHUTDOWN_NS = "vllm.shutdown", 30 * 10**9
+# A pause that the reader of a stream notices; and how many shorter ones make an incident.
+_FELT_PAUSE_NS = 500 * 10**6
+_REPEATED_HICCUPS, _HICCUPS_WITHIN_NS = 3, 30 * 10**9
 # Sizes that the engine works out for itself, and that would tell a reader nothing.
 _INNER_SIZES = ("rows_meanwhile",)
 # An alarm is graver than another of its rank only if it is over this many times the size.
@@ -77,11 +80,25 @@ def _engine_step_ns(service: Service | None, name: str) -> int:
     return max(engine, key=lambda own: own.recent_count).usual_ns()
 
 
+def _is_lone_hiccup(service: Service, time_ns: int, excess_ns: int) -> bool:
+    """Whether a server's engine was only a little late, and has not been so repeatedly.
+
+    A request takes hundreds of engine steps, so one late step costs it next to nothing. An engine
+    takes so many that any host makes one late now and then.
+    """
+    if excess_ns >= _FELT_PAUSE_NS or not service.engine_steps():
+        return False
+    recent = [own for own in service.hiccups_ns if abs(time_ns - own) < _HICCUPS_WITHIN_NS]
+    service.hiccups_ns = [*recent, time_ns][-_REPEATED_HICCUPS:]
+    return len(service.hiccups_ns) < _REPEATED_HICCUPS
+
+
 def of_outlier(outlier: Outlier, service: Service | None, config: Config) -> Alarm | None:
     """None if the step's delay was too small to matter to its service."""
     process, took_ns = outlier.process, outlier.device_ns or outlier.end_ns - outlier.start_ns
     least_ns = (config.outlier_factor - 1) * _engine_step_ns(service, outlier.name)
-    if took_ns - outlier.median_ns < least_ns:
+    excess_ns = took_ns - outlier.median_ns
+    if excess_ns < least_ns or (service and _is_lone_hiccup(service, outlier.end_ns, excess_ns)):
         return None
     took = units.duration(took_ns) + " of GPU time" * bool(outlier.device_ns)
     message = (
@@ -98,9 +115,7 @@ def of_outlier(outlier: Outlier, service: Service | None, config: Config) -> Ala
     # The requests that an engine's step held up are in the server's other processes.
     if service and service.engine_steps():
         processes += [own.process for own in service.processes if own.process != process]
-    return Alarm(
-        incident, service_of(process), processes, AlarmSeverity(took_ns - outlier.median_ns)
-    )
+    return Alarm(incident, service_of(process), processes, AlarmSeverity(excess_ns))
 
 
 def _how_it_ended(death: Died) -> tuple[str, int]:
