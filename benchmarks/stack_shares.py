@@ -29,15 +29,20 @@ def parse(): return json.loads(text)
 def match(): return re.findall(r"(\\w+)\\s+\\1", text[:30000])
 def multiply(): return matrix @ matrix
 def weight(n): return n * n % 7
-def score(count): return sum(weight(n) for n in range(count))
+def score(): return sum(weight(n) for n in range(random.choice([5000] * 9 + [100_000])))
 def wait(): time.sleep(0.001)
 
 threading.Thread(target=sys.stdin.read, daemon=True).start()
 aco.start()
 print(flush=True)
+spent = dict.fromkeys([parse, match, multiply, score, wait], 0)
 while threading.active_count() > 1:
     with aco.trace("request"):
-        parse(); match(); multiply(); score(random.choice([5000] * 9 + [100_000])); wait()
+        for part in spent:
+            began = time.perf_counter()
+            part()
+            spent[part] += time.perf_counter() - began
+print(json.dumps([[[part.__name__], seconds] for part, seconds in spent.items()]))
 """
 
 
@@ -79,13 +84,15 @@ def run(seconds=40):
                 for file, more in zip(files, ([], ["--nonblocking"]), strict=True)
             ]
             assert [spy.wait() for spy in spies] == [0, 0]
+            timed = shares(json.loads(program.communicate()[0]))
         [folder] = Path(scratch).glob("*/*/")
         own = shares(
             (row["functions"], row["ns"]) for row in samples(aco.open(folder), role="step")
         )
         peer, control = map(shares_in_speedscope, files)
     for part in PARTS:
-        note(f"{part}: aco, py-spy", f"{own[part]:.1f}%, {peer[part]:.1f}%")
+        figures = ", ".join(f"{each[part]:.1f}%" for each in (own, peer, timed))
+        note(f"{part}: aco, py-spy, the program's own clock", figures)
     apart = max(abs(control[part] - peer[part]) for part in PARTS)
     note("py-spy without pauses against py-spy: largest difference", f"{apart:.1f} points")
     apart = max(abs(own[part] - peer[part]) for part in PARTS)

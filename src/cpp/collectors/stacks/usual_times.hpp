@@ -12,6 +12,8 @@ namespace aco::stacks {
 
 // A step that is late by less is not worth extra samples.
 constexpr int64_t kLeastDelay = 8 * kMillisecond;
+// How often the sampler looks for new steps: enough to find one in the middle of a fault of 50 ms.
+constexpr int64_t kLookEvery = 33 * kMillisecond;
 
 struct UsualTime {
   int64_t median_ns;
@@ -54,8 +56,11 @@ class UsualTimes {
     const auto median = static_cast<int64_t>(sorted[(count - 1) / 2]);
     const auto ninth_decile = static_cast<int64_t>(sorted[(count - 1) * 9 / 10]);
     // The upper limit keeps frequent faults from becoming usual.
-    recent.usual = {median,
-                    std::clamp(ninth_decile, median + kLeastDelay, 2 * median + kLeastDelay)};
+    const int64_t late_ns =
+        std::clamp(ninth_decile, median + kLeastDelay, 2 * median + kLeastDelay);
+    // An overdue step's rows add up to its length. If only some such steps were found, as those
+    // that end between two looks are, their code would get too small a share.
+    recent.usual = {median, std::max(late_ns, kLookEvery)};
     recent.judged_at = recent.count;
   }
 

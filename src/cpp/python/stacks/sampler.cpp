@@ -4,6 +4,7 @@
 #include <system_error>
 
 #include "collectors/stacks/cpu_budget.hpp"
+#include "collectors/stacks/prompt_wakes.hpp"
 #include "core/recorder/notes.hpp"
 #include "python/stacks/interpreter.hpp"
 #include "python/stacks/rounds.hpp"
@@ -14,8 +15,6 @@ namespace {
 constexpr const char* kCollector = "stacks";
 // Of a core, up to the default rate. A higher rate gets more in proportion.
 constexpr double kShare = 0.0025, kDefaultHz = 20;
-// Often enough to find a step in the middle of a fault of 50 ms.
-constexpr int64_t kLookEvery = 33 * kMillisecond;
 constexpr int64_t kShortestPeriod = 3 * kMillisecond, kLongestRest = 10 * kSecond;
 constexpr int64_t kParkAfter = 3 * kSecond;
 constexpr size_t kStepsInRound = 16, kStepsInDump = 1024;
@@ -56,6 +55,7 @@ class Sampler {
                  "or set ACO_RING_DIR to a tmpfs that it may write to.");
       return;
     }
+    ask_for_prompt_wakes();
     restart_routine(active_ns_ = boot_ns());
     for (uint32_t wakes; wakes = signals.wakes, !recorder_.stopping() && !is_finalizing();) {
       const int64_t next_ns = wake();
