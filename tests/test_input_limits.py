@@ -117,6 +117,7 @@ def test_json_past_a_limit_is_refused(text, words):
         read_json(Path("file.json"))
 
 
+@pytest.mark.full
 def test_gzip_of_any_format_is_refused_and_leaves_nothing():
     os.mkdir("inputs")
     bombs = {

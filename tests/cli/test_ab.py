@@ -26,6 +26,7 @@ def chain(path, layers):
     return models.save(path, nodes, *ends, {"weight": np.eye(256, dtype=np.float32)})
 
 
+@pytest.mark.full
 def test_added_layers_are_a_regression_from_processes_that_took_turns():
     Path("b.yaml").write_text(f"models: {chain('deep.onnx', 12)}\noptions: {{intra_op_threads: 1}}")
     Path("a.yaml").write_text(f"models: {chain('flat.onnx', 1)}\noptions: {{intra_op_threads: 1}}")

@@ -77,6 +77,7 @@ def test_an_inconclusive_verdict_fails_only_where_one_is_required(baseline):
     assert ElementTree.fromstring(verdict_junit(verdict, Gate())).get("skipped") == "1"
 
 
+@pytest.mark.full
 def test_a_closed_pipe_does_not_turn_a_regression_or_a_breach_into_success(baseline):
     reader, writer = os.pipe()
     os.close(reader)

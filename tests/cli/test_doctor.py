@@ -38,6 +38,7 @@ def test_a_host_without_a_gpu_is_fine_and_is_left_as_it_was():
     assert list(Path().iterdir()) == ring_files() == []
 
 
+@pytest.mark.full
 def test_each_obstacle_is_named_with_its_fix():
     Path("file").touch()
     variables = {"ACO_GC": "0", "ACO_OUT": "file/sessions", "NVTX_INJECTION64_PATH": "/other.so"}
@@ -77,6 +78,7 @@ def test_telemetry_is_on_only_where_a_gpu_can_be_sampled(monkeypatch):
     assert trial("telemetry", monkeypatch).state == "on"
 
 
+@pytest.mark.full
 def test_a_trial_that_is_kept_off_the_cpu_is_no_fault_of_the_collector(monkeypatch):
     host = sysfs.Host()
     sampling.use_host(monkeypatch, host.root)
@@ -124,6 +126,7 @@ def test_a_vendors_library_that_fails_is_a_report(monkeypatch, vendor, fault, st
     assert kernels.fix
 
 
+@pytest.mark.full
 def test_libraries_that_load_twice_are_named_with_their_paths(tmp_path):
     loads = "import ctypes; ctypes.CDLL({!r})".format
     own, system = tmp_path / "site/torch/lib/librccl.so", tmp_path / "rocm/lib/librccl.so.1.0"

@@ -98,6 +98,7 @@ def serving(*flags):
                 os.killpg(aco.pid, signal.SIGKILL)
 
 
+@pytest.mark.full
 def test_a_recorded_program_runs_pinned_and_steadied():
     need_root_and_cpusets()
     command = [*ACO, "record", "--json", NOTHING_HOST_WIDE, f"--lab-cpus={CPUS[-1]}"]

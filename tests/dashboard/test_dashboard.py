@@ -76,6 +76,7 @@ def browse(lake="lake"):
     return create_app(Catalog(str(lake)), socket=str(Path("no-daemon").absolute())).test_client()
 
 
+@pytest.mark.full
 def test_every_page_fits_a_phone_and_the_menu_leads_to_each(visitor, served):
     for path in PAGES:
         page = visitor.open(served[0] + path, **PHONE)

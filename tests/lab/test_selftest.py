@@ -66,6 +66,7 @@ def test_a_sound_stack_passes_and_every_state_is_timed(vendor):
     assert not Path("sessions").exists()
 
 
+@pytest.mark.full
 def test_kernels_that_a_graph_loses_fail_the_command():
     variables = selftest.environment("rocm") | {"STANDIN_SELFTEST": "loses in graphs"}
     result = run([*ACO, "doctor", "--gpu"], status=3, **variables)

@@ -66,6 +66,7 @@ def errors_of(session):
     return [(own.device, own.kind, own.xid, own.count) for own in session.summary().gpu_errors]
 
 
+@pytest.mark.full
 def test_counters_and_errors_reach_the_summary_the_terminal_the_report_and_the_timeline():
     program = """
 send_events(".", (0, XID, 74))

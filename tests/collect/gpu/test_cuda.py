@@ -393,6 +393,7 @@ def test_aco_record_offers_the_cupti_of_the_program_s_own_environment(monkeypatc
     assert (first, second) == (str(library.absolute()), str(cuda.WHEELS / "lib/libcupti.so.13"))
 
 
+@pytest.mark.full
 def test_aco_record_injects_the_back_end_unless_the_user_injects_a_tool():
     Path("program.py").write_text(
         "import os\nfrom support.standins import gpu\n"

@@ -134,6 +134,7 @@ def test_no_windows_follow_a_recording(program):
     assert "ACO_KERNELS=1" in own.summary().completeness.missing["kernels.count"]
 
 
+@pytest.mark.full
 def test_the_daemon_loads_no_tracer_anywhere_and_its_incidents_say_why(variables):
     variables = {name: str(value) for name, value in variables.items()}
     host = {name: variables[name] for name in ("ACO_HOST_ROOT", "LD_LIBRARY_PATH")}

@@ -61,6 +61,7 @@ def test_a_runtime_that_looks_for_no_tools_is_noticed():
         ("disabled", ["ROCPROFILER_REGISTER_ENABLED=0"]),
     ],
 )
+@pytest.mark.full
 def test_an_unusable_sdk_is_never_announced(launcher, fault, words):
     if fault == "missing" and back_end.find_sdk():
         fault, words = "broken", ["does not load"]
@@ -74,6 +75,7 @@ def test_an_unusable_sdk_is_never_announced(launcher, fault, words):
     assert_off(*launcher(ONE_KERNEL if launcher is session_of else UNMODIFIED, **variables), *words)
 
 
+@pytest.mark.full
 def test_an_old_sdk_that_finds_the_tool_by_itself_is_refused():
     command = ["env", "STANDIN_ROCM_VERSION=600", *UNMODIFIED]
     assert_off(*recorded(command), "version 0.6.0")
@@ -115,6 +117,7 @@ def test_a_second_copy_of_the_sdk_is_named_and_the_first_keeps_tracing():
     assert kernel_names(session) == ["before", "after"]
 
 
+@pytest.mark.full
 def test_a_child_forked_between_hip_and_hsa_starting_has_kernels():
     session, said = recorded(
         program("""
@@ -127,6 +130,7 @@ def test_a_child_forked_between_hip_and_hsa_starting_has_kernels():
     assert (kernel_names(session), said) == (["child", "parent"], [])
 
 
+@pytest.mark.full
 def test_a_library_that_registers_hip_as_it_loads_does_not_hang():
     # The SDK then initialises its tools while the loader's lock is held, as on `import torch`.
     make_file(

@@ -128,6 +128,7 @@ def test_other_builds_of_hsa_are_traced_unless_they_may_be_7_2(build, variables,
     assert (kernel_names(session), len(said)) == ((["gemm"], 0) if is_traced else ([], 1))
 
 
+@pytest.mark.full
 def test_a_process_that_starts_after_the_recording_has_ended_gets_plain_queues():
     late = program("""
         load_runtime().standin_start()

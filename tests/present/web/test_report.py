@@ -267,6 +267,7 @@ def test_the_policy_stops_a_script_that_got_into_the_page(visitor, bert):
     assert "Content Security Policy" in visitor.trouble.pop()
 
 
+@pytest.mark.full
 def test_names_cannot_steer_the_terminal_and_figures_survive_a_narrow_one(served):
     printed = run([*ACO, "show", served], COLUMNS=70, PYTHONIOENCODING="ascii").stdout
     assert "\x1b" not in printed

@@ -45,6 +45,7 @@ def test_steps_and_kernels_count_once_and_so_do_rows_that_only_incidents_hold():
     assert aco.sql(first_example)["steps"].to_pylist() == [100]
 
 
+@pytest.mark.full
 def test_a_real_daemon_s_lake_has_each_step_and_span_once():
     with running_daemon(triggers="death") as daemon:
         client = daemon.client("served")
