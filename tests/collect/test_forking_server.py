@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.programs import (
+from support.programs import wait_for
     lost,
     need,
     only_session,
@@ -70,6 +71,8 @@ def in_128_mb():
             (group / limit).write_text(str(128 * 10**6))
             yield ["sh", "-c", f'echo $$ > "{group}/cgroup.procs" && exec "$@"', "sh"]
         finally:
+            # aco-probes ends a moment after the process that it served.
+            wait_for(lambda own=group: not (own / "cgroup.procs").read_text())
             group.rmdir()
         return
     need(False, "root, and cgroups")
