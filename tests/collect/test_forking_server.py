@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 from support.programs import (
-from support.programs import wait_for
     lost,
     need,
     only_session,
@@ -16,6 +15,7 @@ from support.programs import wait_for
     run,
     run_program,
     sessions,
+    wait_for,
     write_program,
 )
 from support.running_daemon import running_daemon

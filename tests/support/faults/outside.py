@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from support.faults.inside import between
+from support.programs import wait_for
 
 CGROUPS = Path("/sys/fs/cgroup")
 HOG_NAME = "hog"
@@ -44,6 +45,8 @@ class Groups:
         folder = CGROUPS / controller / f"aco-faults-{os.getpid()}-{os.urandom(2).hex()}"
         folder.mkdir()
         stack.callback(folder.rmdir)
+        # aco-probes ends a moment after the process that it served.
+        stack.callback(wait_for, lambda: not (folder / "cgroup.procs").read_text())
         return folder
 
     def add(self, pid):
