@@ -16,7 +16,7 @@ from aco.arrays.columns import totals_by_name
 from aco.ingest.formats import format_of
 from aco.ingest.input_file import InputFile
 from aco.ingest.reading import Reading
-from aco.store.schema import conform
+from aco.store.conform import conform
 from benchmarks.harness import ROOT, note, target
 
 CORPUS = Path(os.environ.get("ACO_SHARED", ROOT.parent / "shared")) / "corpus"

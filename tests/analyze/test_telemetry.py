@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from aco.analyze.telemetry import contradictions, measure_gpus
-from aco.store.schema import conform
+from aco.store.conform import conform
 
 SECOND = 10**9
 START = 1_700_000_000 * SECOND

@@ -10,7 +10,7 @@ import pyarrow as pa
 from aco.ingest.formats import format_of
 from aco.ingest.input_file import InputFile
 from aco.ingest.reading import Reading
-from aco.store.schema import conform
+from aco.store.conform import conform
 from support.programs import need
 
 ROOT = Path(os.environ.get("ACO_SHARED", Path(__file__).parents[3] / "shared")).resolve() / "corpus"

@@ -12,6 +12,7 @@ from aco.arrays.integers import integers
 from aco.govern.fleet.describe import kernel_fields
 from aco.govern.fleet.describe_steps import describe_steps
 from aco.store.bundle import Bundle
+from aco.store.conform import conform
 from aco.store.lake import views
 from aco.store.lake.counted_once import UncountedTotals, own_rows
 from aco.store.lake.duckdb_engine import open_duckdb
@@ -19,7 +20,7 @@ from aco.store.lake.entries import SCHEMA, Entry, as_row
 from aco.store.lake.index import Lake
 from aco.store.lake.overlaps import Stretch, is_covered, only, rolling_stretches
 from aco.store.metadata import Metadata
-from aco.store.schema import TABLES, conform
+from aco.store.schema import TABLES
 
 
 def totals_counted_once(lake: Lake, sets: list[list[Stretch]]) -> UncountedTotals:

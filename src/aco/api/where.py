@@ -18,11 +18,12 @@ from aco.errors import AcoError, closest, warn
 from aco.present.words.units import printable
 from aco.store.attributes import STEP_COLUMNS, Value, matching_steps
 from aco.store.bundle import Bundle
+from aco.store.conform import conform
 from aco.store.kinds import policy_of
 from aco.store.lake.folders import LATEST, bucket_address, resolve
 from aco.store.lake.index import Lake
 from aco.store.metadata import METADATA_FILE
-from aco.store.schema import TABLES, conform
+from aco.store.schema import TABLES
 
 # Sums over steps, which cannot be divided among them.
 _SUMS = ("rollups", "span_rollups", "stack_rollups", "statistics", "kernel_groups")

@@ -10,7 +10,8 @@ from typing import Literal
 import pyarrow as pa
 
 from aco.ingest.input_file import InputFile
-from aco.store.schema import conform, spec_of
+from aco.store.conform import conform
+from aco.store.schema import spec_of
 
 
 @dataclass(frozen=True)

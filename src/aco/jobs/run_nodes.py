@@ -13,12 +13,13 @@ from aco.lab.ort.optimized import read_optimized
 from aco.lab.ort.shapes import node_shapes
 from aco.lab.runs import Measured
 from aco.store.bundle import Bundle, writing_tables
+from aco.store.conform import constant
 from aco.store.metadata import (
     Collector,
     write_metadata,
 )
 from aco.store.providers import only_launches
-from aco.store.schema import NODE_SOURCE, constant
+from aco.store.schema import NODE_SOURCE
 
 
 def add_nodes(folder: Path, bundle: Bundle, measured: list[Measured]) -> Bundle:

@@ -20,6 +20,7 @@ from aco.spool.repeats import without_repeats
 from aco.spool.rollups import Rollups
 from aco.spool.segments import FOLDED, ProcessSpool
 from aco.store.bundle import Bundle, writing_tables
+from aco.store.conform import conform
 from aco.store.files import locked
 from aco.store.kinds import policy_of
 from aco.store.metadata import (
@@ -32,7 +33,7 @@ from aco.store.metadata import (
     read_metadata,
     write_metadata,
 )
-from aco.store.schema import SPOOLED, TABLES, conform
+from aco.store.schema import SPOOLED, TABLES
 from aco.store.session_layout import CLOSED
 
 RowFilter = Callable[[str, pa.Table], pa.Table]

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aco.arrays.integers import integers, otherwise, with_columns
-from aco.store.schema import conform
+from aco.store.conform import conform
 
 RECORDS = ("attributes", "long_attributes")
 # AttributeFlag in core/ring/attributes.hpp.

@@ -17,7 +17,8 @@ from aco.errors import AcoError
 from aco.spool.ledger import Ledger
 from aco.spool.notes import Note
 from aco.spool.unreported_kernels import UnreportedLaunches
-from aco.store.schema import SPOOLED, TABLES, constant
+from aco.store.conform import constant
+from aco.store.schema import SPOOLED, TABLES
 
 # Records that become part of a table with another name. Each has the collector that is marked as
 # degraded when they are lost.

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from aco.arrays.integers import integers
 from aco.errors import SettingError
 from aco.store.bundle import Bundle
-from aco.store.schema import TABLES, conform
+from aco.store.conform import conform
+from aco.store.schema import TABLES
 
 Value: TypeAlias = str | int | float | bool
 Ids: TypeAlias = Iterable[int] | np.ndarray

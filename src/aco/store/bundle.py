@@ -11,9 +11,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from aco.store.conform import conform
 from aco.store.files import atomic, damaged, read_json
 from aco.store.metadata import Metadata
-from aco.store.schema import conform, spec_of
+from aco.store.schema import spec_of
 
 _ROW_GROUP_ROWS = 1 << 18
 

@@ -7,7 +7,7 @@ from aco.analyze.fingerprints.groups import (
     time_by_library,
 )
 from aco.arrays.columns import NameTotal
-from aco.store.schema import conform
+from aco.store.conform import conform
 
 BEYOND_A_FLOAT = 2**53 + 1
 

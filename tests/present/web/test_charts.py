@@ -11,7 +11,7 @@ from aco.analyze.telemetry import sampled_gpus
 from aco.arrays.histogram import histogram_of
 from aco.present.web.charts import Axis, Chart, Curve, Guide, as_file
 from aco.present.web.plots import gpu_plots, latency_over_time, rollup_plots
-from aco.store.schema import conform
+from aco.store.conform import conform
 
 
 def elements(chart, tag):

@@ -24,10 +24,10 @@ from aco.analyze.attribution.results import FusedNode, Graph, Link, NodeCost, Pa
 from aco.arrays.columns import in_phase
 from aco.arrays.integers import NULL, groups, integers
 from aco.store.bundle import Bundle
+from aco.store.conform import conform
 from aco.store.kinds import policy_of
 from aco.store.metadata import RUNTIME_FILE
 from aco.store.providers import only_launches
-from aco.store.schema import conform
 
 # A node made of more kinds than this is labelled by its own type, such as LayerNormalization.
 _MOST_KINDS = 4

@@ -13,7 +13,7 @@ from aco.analyze.attribution.results import Attribution
 from aco.arrays.columns import THREAD, NameTotal, durations_ns, in_phase, sums, totals_by_name
 from aco.arrays.integers import NULL, integers
 from aco.store.bundle import Bundle
-from aco.store.schema import conform
+from aco.store.conform import conform
 
 _SPAN_COLUMNS = ["name", "start_ns", "end_ns", "span_id", "parent_id", "phase"]
 

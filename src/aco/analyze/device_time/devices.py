@@ -16,9 +16,10 @@ from aco.arrays.columns import by_text, in_phase
 from aco.arrays.integers import NULL, groups, integers, otherwise
 from aco.arrays.intervals import NEVER, Bounds, Intervals
 from aco.store.bundle import Bundle
+from aco.store.conform import conform
 from aco.store.kinds import policy_of
 from aco.store.providers import is_on_the_cpu
-from aco.store.schema import NODE_SOURCE, conform
+from aco.store.schema import NODE_SOURCE
 
 _NUMBERS = ("start_ns", "end_ns", "launch_ns", "rank", "pid", "tid")
 GRID = ("grid_x", "grid_y", "grid_z")

@@ -13,7 +13,7 @@ from aco.arrays.columns import THREAD, by_text, durations_ns, threads_of
 from aco.arrays.integers import groups, integers
 from aco.arrays.intervals import Intervals, outermost_first
 from aco.store.bundle import Bundle
-from aco.store.schema import conform
+from aco.store.conform import conform
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aco.arrays.integers import NULL, groups, integers, looked_up, otherwise, with_columns
-from aco.store.schema import conform
+from aco.store.conform import conform
 
 _COLUMNS = ("start_ns", "pid", "tid", "rank", "operator_id")
 

@@ -12,7 +12,7 @@ from aco.arrays.integers import with_columns
 from aco.ingest.merge.process_files import ProcessFiles
 from aco.ingest.merge.survey import Survey
 from aco.ingest.reading import Reading
-from aco.store.schema import conform
+from aco.store.conform import conform
 
 _DISPATCH = ["pid", "device", "dispatch_id", "kernel"]
 _TAKEN_OVER = ["pid", "dispatch_id", "correlation_id", "start_ns", "end_ns"]

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 from aco.arrays.integers import NULL, integers, looked_up, otherwise, with_columns
 from aco.arrays.intervals import Nesting
 from aco.ingest.serving.engine_steps import Pieces, find_engine_steps
-from aco.store.schema import TABLES, conform, constant
+from aco.store.conform import conform, constant
+from aco.store.schema import TABLES
 
 _STEP_ANNOTATION = r"^ProfilerStep#(?P<number>\d{1,18})$"
 _PROCESS = ("rank", "pid")

@@ -16,8 +16,9 @@ from aco.ingest.merge.scopes import Scopes
 from aco.ingest.read_ahead import read_ahead
 from aco.ingest.serving.engine_steps import Pieces
 from aco.store.bundle import writing_tables
+from aco.store.conform import conform, constant
 from aco.store.progress import Progress
-from aco.store.schema import TABLES, conform, constant
+from aco.store.schema import TABLES
 
 
 def write_tables(folder: Path, run: AlignedRun, progress: Progress) -> None:

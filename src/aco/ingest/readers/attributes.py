@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aco.arrays.integers import with_columns
-from aco.store.schema import conform, constant
+from aco.store.conform import conform, constant
 
 
 def attribute_rows(steps: pa.Table, values: Mapping[str, pa.Array | pa.ChunkedArray]) -> pa.Table:

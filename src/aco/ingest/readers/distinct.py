@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aco.store.schema import ENCODED_TEXT
+from aco.store.conform import ENCODED_TEXT
 
 
 def mapped(column: Any, rule: Callable[[Any], Any], kind: pa.DataType = ENCODED_TEXT) -> pa.Array:

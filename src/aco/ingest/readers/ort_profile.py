@@ -8,7 +8,7 @@ import pyarrow as pa
 from aco._traces import Reader
 from aco.ingest.input_file import InputFile
 from aco.ingest.readers.json.native import batches
-from aco.store.schema import conform
+from aco.store.conform import conform
 
 _COLUMNS = {
     "steps": ["start_ns"],

@@ -13,7 +13,7 @@ from aco.ingest.readers.attributes import attribute_rows
 from aco.ingest.readers.distinct import mapped
 from aco.ingest.serving.annotations import Load, load_of
 from aco.ingest.serving.inferred_phases import PhaseEvidence
-from aco.store.schema import conform, constant
+from aco.store.conform import conform, constant
 
 STEP_NAME = "engine step"
 _THREAD = ("rank", "pid", "tid")

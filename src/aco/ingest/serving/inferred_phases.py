@@ -15,7 +15,7 @@ import pyarrow as pa
 from aco.arrays.integers import integers
 from aco.ingest.readers.distinct import mapped
 from aco.ingest.serving.annotations import Load
-from aco.store.schema import conform
+from aco.store.conform import conform
 
 _SIGNS = {
     "decode": re.compile(

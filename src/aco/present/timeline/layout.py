@@ -20,7 +20,8 @@ from aco.present.timeline.sources import SLICES, arguments_of, columns_among
 from aco.present.timeline.tracks import Tracks
 from aco.present.timeline.window import Window
 from aco.store.bundle import Bundle
-from aco.store.schema import TABLES, constant
+from aco.store.conform import constant
+from aco.store.schema import TABLES
 from aco.store.table_spec import THREAD
 
 LAUNCHES = "launches"

@@ -8,11 +8,12 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from pyarrow import fs
 
+from aco.store.conform import conform
 from aco.store.lake.bucket import explained, is_forbidden, open_bucket
 from aco.store.lake.folders import Skipped, bucket_address
 from aco.store.lake.index import Lake
 from aco.store.lake.views import files_of
-from aco.store.schema import TABLES, conform
+from aco.store.schema import TABLES
 
 # Stands for a label that a session lacks.
 _NULL = "__aco_null__"

@@ -17,7 +17,7 @@ from aco.ingest.reading import Format, Reading
 from aco.ingest.text.csv import Dialect, find_header, keys_of, read_rows, refuse_if_unreadable
 from aco.ingest.text.numbers import matches, reals
 from aco.ingest.text.rows import TextRows
-from aco.store.schema import conform
+from aco.store.conform import conform
 
 # Any other column of a dispatch file is a counter. rocprof-compute joins its passes side by side,
 # and numbers the columns that repeat.

@@ -5,7 +5,7 @@ import pyarrow as pa
 from aco.ingest.input_file import InputFile
 from aco.ingest.reading import Format, Reading
 from aco.ingest.text.csv import Dialect, find_header, keys_of, read_rows
-from aco.store.schema import constant
+from aco.store.conform import constant
 
 _DIALECT = Dialect(lambda labels: keys_of(labels) >= {"workloadname", "gpuarch", "cupergpu"})
 

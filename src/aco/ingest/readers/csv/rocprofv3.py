@@ -17,7 +17,7 @@ from aco.ingest.reading import Format, Reading
 from aco.ingest.text.csv import Dialect, find_header, keys_of, read_rows, refuse_if_unreadable
 from aco.ingest.text.numbers import matches, only
 from aco.ingest.text.rows import TextRows
-from aco.store.schema import constant
+from aco.store.conform import constant
 
 _MAX_PID = 1 << 22
 

@@ -15,7 +15,7 @@ from aco.ingest.reading import Format, Reading
 from aco.ingest.text.csv import Dialect, find_header, keys_of, read_rows, refuse_if_unreadable
 from aco.ingest.text.numbers import matches
 from aco.ingest.text.rows import TextRows
-from aco.store.schema import constant
+from aco.store.conform import constant
 
 _NAME = ("name", "kernelname", "operation", "range")
 _CALLS = ("calls", "instances", "numcalls", "count", "operations")

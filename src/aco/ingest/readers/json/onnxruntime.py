@@ -11,8 +11,9 @@ from aco.ingest.input_file import InputFile
 from aco.ingest.read_ahead import read_ahead
 from aco.ingest.readers.json.native import batches, conclude
 from aco.ingest.reading import Format, JsonSigns, Reading
+from aco.store.conform import conform, constant
 from aco.store.providers import only_launches
-from aco.store.schema import NODE_SOURCE, conform, constant, spec_of
+from aco.store.schema import NODE_SOURCE, spec_of
 
 _SIGNS = JsonSigns({"cat": '"(?:Session|Node)"', "parent_name|block_x": '"'})
 _EXECUTOR = "SequentialExecutor::Execute"

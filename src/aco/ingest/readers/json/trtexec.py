@@ -20,7 +20,7 @@ from aco.ingest.readers.attributes import attribute_rows
 from aco.ingest.readers.json.devices import integer
 from aco.ingest.readers.json.native import batches, conclude
 from aco.ingest.reading import Format, JsonSigns, Reading
-from aco.store.schema import constant
+from aco.store.conform import constant
 
 _MAX_LAYERS_BYTES = 64 << 20
 _EXPORT = re.compile(r"(?i)[._-]*(prof(ile)?|tim(ings?|es)|layers?([._-]?info)?|graph|\.json$)")

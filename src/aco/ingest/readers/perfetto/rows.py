@@ -11,7 +11,7 @@ from aco.ingest.readers.annotations import add_ranges
 from aco.ingest.readers.copy_kinds import copy_kinds
 from aco.ingest.readers.perfetto.slices import PerfettoSlices, Slice
 from aco.ingest.reading import Reading
-from aco.store.schema import ENCODED_TEXT
+from aco.store.conform import ENCODED_TEXT
 
 _BATCH_ROWS = 1 << 14
 _APIS = {f"{api}_api": api for api in ("hip", "hsa", "rccl", "rocdecode", "rocjpeg")}

@@ -14,7 +14,7 @@ from aco.ingest.reading import Reading
 from aco.ingest.text.csv import refuse_if_unreadable
 from aco.ingest.text.numbers import exact_integers, first_match, matches, only, part, plain, reals
 from aco.ingest.text.rows import TextRows, key_of
-from aco.store.schema import constant
+from aco.store.conform import constant
 
 # A sample of one GPU from a log that is not CSV: each field's label and its text.
 Record = dict[str, str]

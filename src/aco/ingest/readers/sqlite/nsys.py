@@ -12,7 +12,7 @@ from aco.ingest.readers.distinct import mapped
 from aco.ingest.readers.sqlite.database import Database, Join
 from aco.ingest.readers.sqlite.expressions import TIMES, positive
 from aco.ingest.reading import Reading
-from aco.store.schema import constant
+from aco.store.conform import constant
 
 _KERNELS = ("CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL")
 _COPIES = "CUPTI_ACTIVITY_KIND_MEMCPY"

@@ -9,7 +9,7 @@ from aco.ingest.readers.copy_kinds import copy_kinds
 from aco.ingest.readers.sqlite.database import Database, Join, quoted
 from aco.ingest.readers.sqlite.expressions import positive, workgroups
 from aco.ingest.reading import Reading
-from aco.store.schema import constant
+from aco.store.conform import constant
 
 _TIMES = {"start_ns": "t.BeginNs", "end_ns": "t.EndNs"}
 _EVENT = _TIMES | {"pid": positive("t.pid"), "tid": positive("t.tid")}

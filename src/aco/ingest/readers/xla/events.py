@@ -12,7 +12,7 @@ import pyarrow as pa
 from aco.arrays.integers import with_columns
 from aco.ingest.readers.distinct import mapped, tally
 from aco.ingest.reading import Reading
-from aco.store.schema import ENCODED_TEXT
+from aco.store.conform import ENCODED_TEXT
 
 # The event's own figures, or *stats*, that aco uses. `scope` is the stat called `name`.
 INTEGER_STATS = ("correlation_id", "group_id", "step_num", "program_id", "cuda_graph_id")

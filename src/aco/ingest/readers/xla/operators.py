@@ -10,7 +10,7 @@ from aco.arrays.intervals import Nesting
 from aco.ingest.readers.xla.events import ON_THREAD, add_scopes
 from aco.ingest.readers.xla.xplane import Instructions
 from aco.ingest.reading import Reading
-from aco.store.schema import ENCODED_TEXT
+from aco.store.conform import ENCODED_TEXT
 
 # A TensorFlow operator is written `scope/node:Type`.
 _TF_OPERATOR = re.compile(r"([\w./>-]*):(_?[A-Z]\w*)")

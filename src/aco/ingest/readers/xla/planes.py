@@ -16,7 +16,7 @@ from aco.ingest.readers.xla.events import ON_THREAD, TIMED, found_in, is_known, 
 from aco.ingest.readers.xla.operators import add_operators, with_operators
 from aco.ingest.readers.xla.xplane import Instructions
 from aco.ingest.reading import Reading
-from aco.store.schema import constant
+from aco.store.conform import constant
 
 _DEVICE = r"/device:(?:GPU|TPU):(\d+)(?!\d|.*SparseCore)"
 _API_CALL = re.compile(r"(cu|cuda|hip)[A-Z]\w*")

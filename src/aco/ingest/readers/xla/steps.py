@@ -9,7 +9,7 @@ from aco.arrays.integers import groups, integers, looked_up, otherwise, with_col
 from aco.arrays.intervals import Nesting
 from aco.ingest.readers.distinct import mapped
 from aco.ingest.readers.xla.events import ON_THREAD, found_in, is_known, number_in
-from aco.store.schema import constant
+from aco.store.conform import constant
 
 
 def marks_a_step(host: pa.Table) -> np.ndarray:

@@ -11,7 +11,7 @@ from aco.ingest.readers.copy_kinds import copy_kinds
 from aco.ingest.readers.distinct import mapped
 from aco.ingest.readers.xla.events import ON_THREAD, TIMED, add_scopes, found_in, number_in
 from aco.ingest.reading import Reading
-from aco.store.schema import constant
+from aco.store.conform import constant
 
 
 def add_timeline(reading: Reading, events: pa.Table) -> None:
