@@ -11,7 +11,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.harness import ROOT, note, target
+from benchmarks.harness import ROOT, median_of, note, target
 
 sys.path.insert(0, str(ROOT / "tests"))
 
@@ -30,7 +30,7 @@ def seconds(*arguments, rounds=5):
         start = time.perf_counter()
         subprocess.run([sys.executable, "-m", "aco", *arguments], check=True, capture_output=True)
         times.append(time.perf_counter() - start)
-    return sorted(times)[rounds // 2]
+    return median_of(times)
 
 
 def kept_lake(folder, hosts):

@@ -91,4 +91,4 @@ def run():
         target("aco's time for each, up to the rings", own_ns / sent, " ns", at_most=100, digits=0)
         note("and in the drain's thread, writing included", f"{drain_ns / sent:.0f} ns")
         target("records that are not in the session", sent - found, at_most=0, digits=0)
-        target("memory growth after the first second", growth_mb, " MB", at_most=2)
+        target("memory growth after the first second", max(growth_mb, 0), " MB", at_most=2)

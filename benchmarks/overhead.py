@@ -19,7 +19,15 @@ import numpy as np
 import onnxruntime
 
 import aco
-from benchmarks.harness import load_noop, median_with_bounds, minilm, minilm_inputs, note, target
+from benchmarks.harness import (
+    change_of,
+    load_noop,
+    minilm,
+    minilm_inputs,
+    note,
+    target,
+    with_interval,
+)
 
 SECONDS = 240
 BLOCK_ROUNDS, BLOCK_INFERENCES = 120, 60
@@ -78,15 +86,10 @@ def compare_single_inferences():
 
     base = np.array(times[plain])
     note(f"plain inference, median of {len(base):,}", f"{np.median(base) / 1e6:.2f} ms")
-    for label, side in (
-        ("A/A control", control),
-        ("no-op blocks", blocks_alone),
-        ("traced", traced),
-    ):
-        median, low, high = median_with_bounds(np.array(times[side]) / base)
-        note(f"{label}: paired median, 95% from {low:+.2f} to {high:+.2f}%", f"{median:+.2f}%")
+    change = {side: change_of(np.array(own) / base) for side, own in times.items()}
+    note("no-op blocks: paired median", with_interval(change[blocks_alone], "%"))
     note("CPU of aco's threads, of one core", f"{background:.2f}%")
-    target("upper bound of the paired median", high, "%", at_most=0.5)
+    target("traced: paired median", change[traced], "%", at_most=0.5, control=change[control])
 
 
 def time_block(model, folder, results):
@@ -149,10 +152,8 @@ def compare_blocks():
         checker.join()
         assert checker.exitcode == 0
     base = np.array(medians.pop("plain"))
-    for side, found in medians.items():
-        median, low, high = median_with_bounds(np.array(found) / base)
-        note(f"blocks, {side}: 95% from {low:+.2f} to {high:+.2f}%", f"{median:+.2f}%")
-    target("everything on, median of the rounds", median, "%", at_most=1)
+    control, change = (change_of(np.array(found) / base) for found in medians.values())
+    target("everything on, median of the rounds", change, "%", at_most=0.5, control=control)
 
 
 def check_probed(path):

@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from aco.collect.probes import try_probes
-from benchmarks.harness import ROOT, note, target
+from benchmarks.harness import ROOT, best_of, note, target, with_interval
 
 TURNS, ROUNDS = 9, 20
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
@@ -105,18 +105,26 @@ def run():
             "aco, every event": lambda: with_aco("record"),
             "aco, always on, for a process that is not traced": as_bystander,
         }
-        best = dict.fromkeys(sides, float("inf"))
+        times = {name: [] for name in sides}
         order = random.Random(0)
         for _ in range(TURNS):
             for name in order.sample(list(sides), len(sides)):
-                best[name] = min(best[name], sides[name]())
+                times[name].append(sides[name]())
 
-    base = best.pop("bare")
+    report(times)
+
+
+def report(times):
+    """`times` has each side's nanoseconds for a switch, in each turn."""
+    base = best_of(times["bare"])
     note("a switch with no probes", f"{base:,.0f} ns")
-    for name, figure in best.items():
-        note(f"added: {name}", f"{figure - base:+,.0f} ns")
-    ratio = (best["aco, always on"] - base) / (best["runqlat -p"] - base)
-    target("aco, always on / runqlat", ratio, "x", at_most=1)
+    added = {name: best_of(own) - base for name, own in times.items() if name != "bare"}
+    for name, figure in added.items():
+        note(f"added: {name}", with_interval(figure, " ns", digits=0))
+    ours, peer = (
+        added[name].beside(added["A/A control"]) for name in ("aco, always on", "runqlat -p")
+    )
+    target("aco, always on / runqlat", ours / peer, "x", at_most=1)
 
 
 def descriptors(process):

@@ -6,7 +6,7 @@ import resource
 import psutil
 
 from aco._native import SystemSampler
-from benchmarks.harness import best_of_interleaved, note, target
+from benchmarks.harness import best_of, note, target, time_interleaved
 
 PRESSURE = [f"/proc/pressure/{kind}" for kind in ("cpu", "memory", "io")]
 CPU_STAT = ["/sys/fs/cgroup/cpu/cpu.stat", "/sys/fs/cgroup/cpu.stat"]
@@ -49,9 +49,10 @@ def run():
             read_with_psutil(process)
             read_what_psutil_lacks()
 
-    best = best_of_interleaved(
+    times = time_interleaved(
         {"aco": (200, with_aco), "same": (50, with_psutil), "fewer": (50, with_psutil_alone)}
     )
+    best = {name: best_of(own) for name, own in times.items()}
     note("aco", f"{best['aco'] / 1000:.1f} µs")
     note("psutil, with plain Python for the fields it lacks", f"{best['same'] / 1000:.1f} µs")
     note(

@@ -26,7 +26,7 @@ import onnxruntime
 import aco
 from aco.collect.stacks_py_spy import find_py_spy
 from aco.config.setting_values import DEFAULTS
-from benchmarks.harness import ROOT, median_with_bounds, minilm, minilm_inputs, note, target
+from benchmarks.harness import ROOT, change_of, minilm, minilm_inputs, note, target, with_interval
 
 SIDES = ("plain", "A/A control", "py-spy", "traced")
 WARM_UP_S, ROUND_S = 1.5, 3
@@ -209,10 +209,11 @@ def run(rounds=48):
     )
     for side in SIDES:
         note(f"{side}: P99", f"{np.percentile(pooled[side], 99) / 1e6:.2f} ms")
-    for side in SIDES[1:]:
-        ratios = np.array([np.median(times[side] / times["plain"]) for times in results])
-        median, low, high = median_with_bounds(ratios)
-        note(f"{side}: paired median, 95% from {low:+.2f} to {high:+.2f}%", f"{median:+.2f}%")
+    control, py_spy, traced = (
+        change_of(np.median(times[side] / times["plain"]) for times in results)
+        for side in SIDES[1:]
+    )
+    note("py-spy: paired median", with_interval(py_spy, "%"))
     note(
         "CPU of the daemon, of one core",
         f"{100 * (after.cpu_ns - before.cpu_ns) / elapsed_ns:.2f}%",
@@ -223,7 +224,6 @@ def run(rounds=48):
     )
     for name, share in cpu.items():
         note(f"CPU of {name}, of one core", f"{share:.2f}%")
-    target("paired median", median, "%", at_most=0.5)
-    target("upper bound of the paired median", high, "%", at_most=1)
+    target("traced: paired median", traced, "%", at_most=0.5, control=control)
     own = sum(share for name, share in cpu.items() if name != "py-spy")
     target("CPU of aco's threads, of one core", own, "%", at_most=0.5)

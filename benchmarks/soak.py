@@ -47,7 +47,7 @@ def run(seconds=1200):
     quarter = len(samples) // 4
 
     def growth(values):
-        return median(values[-quarter:]) - median(values[quarter : 2 * quarter])
+        return max(median(values[-quarter:]) - median(values[quarter : 2 * quarter]), 0)
 
     note("clients", f"{len(samples):,}")
     note("incidents", f"{sum(own.incidents.values()):,}")

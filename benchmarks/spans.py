@@ -9,7 +9,7 @@ import tempfile
 from uuid import uuid4
 
 import aco
-from benchmarks.harness import ROOT, best_of_interleaved, load_noop, note, target
+from benchmarks.harness import ROOT, best_of, load_noop, note, target, time_interleaved
 
 COUNT = 20_000
 WITH_ATTRIBUTES = 'aco.trace("x", request_id=rid, prompt_tokens=_, tier="free")'
@@ -69,6 +69,10 @@ def opentelemetry_tracer():
     return provider.get_tracer("benchmark")
 
 
+def bests(times):
+    return {name: best_of(own) for name, own in times.items()}
+
+
 def measure_recording(folder):
     import torch
 
@@ -82,7 +86,7 @@ def measure_recording(folder):
 
     with asyncio.Runner() as runner, aco.record(folder) as recording:
         tracer = opentelemetry_tracer()
-        best = best_of_interleaved(
+        times = time_interleaved(
             candidates
             | {
                 "span": (COUNT, inside_a_step(span)),
@@ -99,12 +103,12 @@ def measure_recording(folder):
     summary = recording.session.summary()
     assert (summary.spans.count, summary.completeness.dropped) == (2 * 60 * COUNT, 0)
     assert "attributes" not in summary.completeness.dropped_by_table
-    return best | {"torch": min(torch_times)}
+    return bests(times | {"torch": torch_times})
 
 
 def measure_in_child(folder, **variables):
     command = [sys.executable, "-m", "benchmarks.spans", folder]
-    return json.loads(subprocess.check_output(command, env=os.environ | variables, cwd=ROOT))
+    return bests(json.loads(subprocess.check_output(command, env=os.environ | variables, cwd=ROOT)))
 
 
 def run():
@@ -125,7 +129,7 @@ def run():
         ("OpenTelemetry span", "otel"),
     ):
         note(label, f"{best[name]:,.0f} ns")
-    target("span / no-op", best["span"] / best["no-op"], "x", at_most=2)
+    target("span / no-op", best["span"] / best["no-op"], "x", at_most=1.6)
     target("span in a task / no-op", best["span in a task"] / best["no-op"], "x", at_most=4)
     target(
         "trace with three attributes / without",
@@ -144,4 +148,4 @@ def run():
 
 
 if __name__ == "__main__":
-    print(json.dumps(best_of_interleaved(floor_and_span(sys.argv[1]), rounds=300)))
+    print(json.dumps(time_interleaved(floor_and_span(sys.argv[1]), rounds=300)))

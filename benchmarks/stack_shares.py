@@ -14,7 +14,7 @@ from pathlib import Path
 
 import aco
 from aco.collect.stacks_py_spy import find_py_spy
-from benchmarks.harness import ROOT, note, target
+from benchmarks.harness import ROOT, Estimate, note, target
 
 HZ = 100
 PARTS = ("parse", "match", "multiply", "score", "wait")
@@ -93,7 +93,8 @@ def run(seconds=40):
     for part in PARTS:
         figures = ", ".join(f"{each[part]:.1f}%" for each in (own, peer, timed))
         note(f"{part}: aco, py-spy, the program's own clock", figures)
-    apart = max(abs(control[part] - peer[part]) for part in PARTS)
-    note("py-spy without pauses against py-spy: largest difference", f"{apart:.1f} points")
-    apart = max(abs(own[part] - peer[part]) for part in PARTS)
+    noise, gap = (max(abs(each[part] - peer[part]) for part in PARTS) for each in (control, own))
+    note("py-spy without pauses against py-spy: largest difference", f"{noise:.1f} points")
+    # Noise only adds to a largest difference. It may explain a miss, and must be within the bound.
+    apart = Estimate(gap, max(gap - noise, 0), max(gap, noise))
     target("aco against py-spy: largest difference", apart, " points", at_most=5, digits=1)

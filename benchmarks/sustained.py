@@ -45,7 +45,7 @@ def run():
     note("spans a second", f"{emitted / elapsed:,.0f}")
     target("spans that are not in the session", emitted - summary.spans.count, at_most=0, digits=0)
     target("memory added, rings and imports included", max(resident) - before, " MB", at_most=16)
-    target("growth after the first 5 s", resident[-1] - resident[5], " MB", at_most=1)
+    target("growth after the first 5 s", max(resident[-1] - resident[5], 0), " MB", at_most=1)
     note("CPU of aco's threads", f"{background / elapsed:.1%} of a core")
     note("spool for each span", f"{spooled / emitted:.1f} bytes")
     note("first aco.open(), which writes the Parquet", f"{opening:.1f} s")

@@ -10,7 +10,7 @@ from support.replayed_vllm import Vllm, recorded_calls
 import aco
 from aco.api.session import bundle_of
 from aco.integrations.vllm import register
-from benchmarks.harness import ROOT, best_of_interleaved, note, target
+from benchmarks.harness import ROOT, best_of, note, target, time_interleaved
 
 BATCH = 64
 STEP = ("schedule", "execute_model", "sample_tokens", "update_from_output", "process_outputs")
@@ -69,7 +69,7 @@ def measure():
         for batch in (1, BATCH):
             vllm.objects["OutputProcessor"] = type(vllm.objects["OutputProcessor"])()
             candidates[name, batch] = (20, decode_step(vllm, batch))
-    best = best_of_interleaved(candidates, rounds=200)
+    best = {name: best_of(own) for name, own in time_interleaved(candidates, rounds=200).items()}
     # A record that is dropped costs less than one that is kept.
     note(
         "records dropped",
