@@ -4,6 +4,8 @@ import numpy as np
 import pyarrow as pa
 
 NULL = np.iinfo(np.int64).min
+# Below this many rows, choosing a way to sort takes longer than sorting.
+_FEW_ROWS = 512
 
 
 def integers(rows: pa.Table, column: str) -> np.ndarray:
@@ -40,15 +42,52 @@ def looked_up(values: np.ndarray, index: np.ndarray) -> np.ndarray:
     return np.where(index < 0, NULL, values[index])
 
 
+def stable_order(*keys: np.ndarray) -> np.ndarray:
+    """The order that sorts by the first key, then by the next, and keeps ties as they are.
+
+    It is `np.lexsort(keys[::-1])`, and several times as fast for integers.
+    """
+    if len(keys[0]) < _FEW_ROWS:
+        return np.lexsort(keys[::-1])
+    order = None
+    for key in reversed(keys):
+        if (own := _order_of(key if order is None else key[order])) is not None:
+            order = own if order is None else order[own]
+    return np.arange(len(keys[0])) if order is None else order
+
+
+def _order_of(key: np.ndarray) -> np.ndarray | None:
+    """The stable order of one key, or None if it is sorted already."""
+    if (key[1:] >= key[:-1]).all():
+        return None
+    if key.dtype.kind != "i" or key.itemsize <= 2:
+        return np.argsort(key, kind="stable")
+    least, row_bits = key.min(), len(key).bit_length()
+    bits = (int(key.max()) - int(least)).bit_length()
+    if bits <= 16:
+        # numpy sorts such short integers by counting.
+        return np.argsort((key - least).astype(np.uint8 if bits <= 8 else np.uint16), kind="stable")
+    if bits + row_bits > 63:
+        return np.argsort(key, kind="stable")
+    # Sorting values is far faster than sorting indexes, so each row's number goes into its value.
+    packed = np.subtract(key, least, dtype=np.int64)
+    packed <<= row_bits
+    packed |= np.arange(len(key), dtype=np.int32 if row_bits < 32 else np.int64)
+    packed.sort()
+    packed &= (1 << row_bits) - 1
+    return np.asarray(packed)
+
+
 def groups(*keys: np.ndarray) -> dict[tuple[int, ...], np.ndarray]:
     """Group rows by the keys. Maps each combination of values to its row numbers, in order."""
     if len(keys[0]) == 0:
         return {}
     varying = [key for key in keys if (key != key[0]).any()]
-    order = np.lexsort(varying) if varying else np.arange(len(keys[0]))
+    order = stable_order(*varying[::-1]) if varying else np.arange(len(keys[0]))
     changes = np.zeros(len(order) - 1, bool)
     for key in varying:
-        changes |= np.diff(key[order]) != 0
+        ordered = key[order]
+        changes |= ordered[1:] != ordered[:-1]
     members = np.split(order, np.flatnonzero(changes) + 1)
     return {tuple(int(key[rows[0]]) for key in keys): rows for rows in members}
 

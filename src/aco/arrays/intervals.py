@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from aco.arrays.integers import NULL, ascending, groups, looked_up
+from aco.arrays.integers import NULL, ascending, groups, looked_up, stable_order
 
 _LIMITS = np.iinfo(np.int64)
 # Climbing from parent to parent is fastest for ordinary depths, but each level costs a pass over
@@ -35,7 +35,19 @@ class Bounds:
         return len(self.starts)
 
     def __getitem__(self, kept: np.ndarray) -> Self:
+        if isinstance(kept, np.ndarray) and kept.dtype == bool:
+            # Applying a mask takes longer than finding its rows, and there are several arrays.
+            kept = np.flatnonzero(kept)
         return type(self)(*(getattr(self, name)[kept] for name in self.__dataclass_fields__))
+
+    def followed_by(self, others: Sequence[Self]) -> Self:
+        """These intervals and the others, in that order."""
+        if not others:
+            return self
+        columns = (
+            [getattr(own, name) for own in (self, *others)] for name in self.__dataclass_fields__
+        )
+        return type(self)(*map(np.concatenate, columns))
 
     @property
     def lengths(self) -> np.ndarray:
@@ -127,7 +139,7 @@ class LaneIntervals(Bounds):
     def flattened(cls, lanes: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> Self:
         """Cut overlapping intervals apart. Each moment goes to the one that started last."""
         rows = np.flatnonzero(ends > starts)
-        rows = rows[np.lexsort((starts[rows], lanes[rows]))]
+        rows = rows[stable_order(lanes[rows], starts[rows])]
         lanes, starts, ends = lanes[rows], starts[rows], ends[rows]
         if not ((lanes[1:] == lanes[:-1]) & (starts[1:] < ends[:-1])).any():
             return cls(lanes, starts, ends, rows)
@@ -143,9 +155,7 @@ class LaneIntervals(Bounds):
         reached = np.maximum.accumulate(on_one_line(whole, ends))
         is_first = np.append(True, on_one_line(whole, starts)[1:] >= reached[:-1])
         is_alone = is_first & np.append(is_first[1:], True)
-        parts = whole[is_alone], whole[~is_alone]._cut_apart()
-        keys = ("lanes", "starts", "ends", "rows")
-        both = cls(*(np.concatenate([getattr(own, key) for own in parts]) for key in keys))
+        both = whole[is_alone].followed_by([whole[~is_alone]._cut_apart()])
         return both[np.argsort(on_one_line(both, both.starts), kind="stable")]
 
     def _cut_apart(self) -> Self:
@@ -292,8 +302,8 @@ class Nesting:
 
 def outermost_first(rows: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """Sort `rows` by start, so that an interval comes before those inside it."""
-    # Rows come nearly in order, which speeds up a stable sort but not a sort by two keys.
-    rows = rows[np.argsort(starts[rows], kind="stable")]
+    # Few starts are tied, so this is quicker than a sort by two keys.
+    rows = rows[stable_order(starts[rows])]
     is_tied = np.diff(starts[rows]) == 0
     ties = np.flatnonzero(np.append(is_tied, False) | np.append(False, is_tied))
     tied = rows[ties]

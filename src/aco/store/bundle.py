@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,11 +28,17 @@ class Bundle:
     # Tables that are in memory, and are read in place of their files.
     held: Mapping[str, pa.Table] = field(default_factory=dict)
 
-    def pieces(self, name: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
-        """Reads a table one row group at a time, for work that need not hold all of it."""
+    def pieces(
+        self, name: str, columns: list[str] | None = None, only: Collection[int] | None = None
+    ) -> Iterator[pa.Table]:
+        """Reads a table one row group at a time, for work that need not hold all of it.
+
+        With `only`, it reads just the pieces with those numbers, which count from 0.
+        """
         spec = spec_of(name)
         if name in self.held:
-            yield conform(name, self.held[name], columns)
+            if only is None or 0 in only:
+                yield conform(name, self.held[name], columns)
         elif self.path and (path := self.path / spec.file).exists():
             try:
                 # Not a Python file: one of Arrow's threads could release it as Python exits.
@@ -41,8 +47,9 @@ class Bundle:
                     texts = [column.name for column in stored if column.type == pa.string()]
                     file = pq.ParquetFile(stream, read_dictionary=texts)
                     for group in range(file.num_row_groups):
-                        filled = _with_values(file.metadata.row_group(group), columns)
-                        yield conform(name, file.read_row_group(group, filled), columns)
+                        if only is None or group in only:
+                            filled = _with_values(file.metadata.row_group(group), columns)
+                            yield conform(name, file.read_row_group(group, filled), columns)
             except (pa.ArrowException, OSError) as error:
                 raise damaged(path, error) from None
 
@@ -52,6 +59,18 @@ class Bundle:
         if not pieces:
             return conform(name, pa.table({}), columns)
         return pa.concat_tables(pieces).unify_dictionaries()
+
+    def row_count(self, name: str) -> int:
+        """How many rows a table has. It reads none of them."""
+        if name in self.held:
+            return int(self.held[name].num_rows)
+        if not (self.path and (path := self.path / spec_of(name).file).exists()):
+            return 0
+        try:
+            with pa.OSFile(os.fsencode(path)) as stream:
+                return int(pq.read_metadata(stream).num_rows)
+        except (pa.ArrowException, OSError) as error:
+            raise damaged(path, error) from None
 
     def document(self, file: str) -> Any:
         """The contents of one of the session's JSON files, or None if there is no such file."""
