@@ -1,0 +1,166 @@
+"""Statistics of many groups of rows at once, with no Python code run for each group."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from aco.arrays.integers import groups
+
+
+@dataclass(frozen=True, eq=False)
+class Grouped:
+    """Rows in groups that are numbered from 0. Results have an entry for each group."""
+
+    # Each row's group.
+    codes: np.ndarray
+    # How many groups there are. A group may have no rows.
+    count: int
+
+    @classmethod
+    def of(cls, *keys: np.ndarray) -> Self:
+        """Rows with the same keys form a group. Groups are in the order of their first rows."""
+        found = cls(np.zeros(len(keys[0]), np.int32), min(len(keys[0]), 1))
+        for key in keys:
+            if (key[1:] != key[:1]).any():
+                codes, count = _numbered(key)
+                if found.count > 1:
+                    codes, count = _numbered(found.codes.astype(np.int64) * count + codes)
+                found = cls(codes, count)
+        return found
+
+    @classmethod
+    def whole(cls, rows: int) -> Self:
+        """One group of all the rows."""
+        return cls(np.zeros(rows, np.int32), 1)
+
+    def __getitem__(self, rows: np.ndarray) -> "Grouped":
+        """The same groups, with only these rows."""
+        return Grouped(self.codes[rows], self.count)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        if self.count == 1:
+            return np.array([len(self.codes)])
+        return np.bincount(self.codes, minlength=self.count)
+
+    @cached_property
+    def bounds(self) -> np.ndarray:
+        """Where each group starts in `order`, and where the last one ends."""
+        return np.append(0, np.cumsum(self.counts))
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        """The rows, group by group. Within a group they keep their order."""
+        # Only narrow integers are sorted in linear time.
+        return np.argsort(self.codes.astype(np.min_scalar_type(self.count)), kind="stable")
+
+    def rows(self, group: int) -> np.ndarray:
+        return self.order[self.bounds[group] : self.bounds[group + 1]]
+
+    def split(self, values: np.ndarray) -> list[np.ndarray]:
+        return sliced(values if self.count == 1 else values[self.order], self.bounds)
+
+    def lists(self, values: np.ndarray) -> list[list[Any]]:
+        return sliced(values[self.order].tolist(), self.bounds)
+
+    def any_of(self, values: np.ndarray) -> np.ndarray:
+        """The value of each group, for values that are the same throughout a group."""
+        found = np.zeros((self.count, *values.shape[1:]), values.dtype)
+        found[self.codes] = values
+        return found
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """Integers are added exactly."""
+        totals = np.zeros(self.count, np.float64 if values.dtype.kind == "f" else np.int64)
+        return self._reduced(np.add, totals, values)
+
+    def minima(self, values: np.ndarray) -> np.ndarray:
+        return self._reduced(np.minimum, np.full(self.count, values.max(initial=0)), values)
+
+    def maxima(self, values: np.ndarray) -> np.ndarray:
+        return self._reduced(np.maximum, np.full(self.count, values.min(initial=0)), values)
+
+    def _reduced(self, function: np.ufunc, found: np.ndarray, values: np.ndarray) -> np.ndarray:
+        if self.count == 1:
+            found[0] = function.reduce(values, initial=found[0], dtype=found.dtype)
+        else:
+            function.at(found, self.codes, values.astype(found.dtype, copy=False))
+        return found
+
+    def medians(self, values: np.ndarray) -> np.ndarray:
+        return self.ranked(values).percentiles(50)
+
+    def ranked(self, values: np.ndarray) -> "Ranked":
+        return Ranked.sorting(values.copy() if self.count == 1 else values[self.order], self.bounds)
+
+    def weighted_percentiles(
+        self, values: np.ndarray, weights: np.ndarray, *percents: float
+    ) -> list[np.ndarray]:
+        """A value lies at the middle of its weight. No group may be empty."""
+        order = np.lexsort((values, self.codes))
+        values, weights = values[order], weights[order]
+        running = np.append(0, np.cumsum(weights))
+        middles, totals = running[1:] - weights / 2, np.diff(running[self.bounds])
+        firsts, lasts = self.bounds[:-1], self.bounds[1:] - 1
+        places = (running[firsts] + totals * percent / 100 for percent in percents)
+        return [
+            np.interp(np.clip(own, middles[firsts], middles[lasts]), middles, values)
+            for own in places
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Ranked:
+    """The values of each group, in rising order. A statistic of an empty group is 0."""
+
+    values: np.ndarray
+    bounds: np.ndarray
+
+    @classmethod
+    def sorting(cls, values: np.ndarray, bounds: np.ndarray) -> Self:
+        """Sorts, in place, values that are already together by group."""
+        # Groups of one size are the rows of a matrix, and a million values have few sizes.
+        for (size,), alike in groups(np.diff(bounds)).items():
+            if len(alike) == 1:
+                values[bounds[alike[0]] :][:size].sort()
+            elif size > 1:
+                places = bounds[alike, None] + np.arange(size)
+                values[places] = np.sort(values[places])
+        return cls(values, bounds)
+
+    def percentiles(self, percent: float) -> np.ndarray:
+        """As `np.percentile` gives them."""
+        counts = np.diff(self.bounds)
+        if len(self.values) == 0:
+            return np.zeros(len(counts))
+        below, share = np.divmod((counts - 1) * (percent / 100), 1)
+        places = self.bounds[:-1] + below.astype(np.int64)
+        low, high = (self.values.take(own, mode="clip") for own in (places, places + (share > 0)))
+        found = np.where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
+        return np.where(counts > 0, found, 0)
+
+    def deviations(self) -> np.ndarray:
+        """The median absolute deviation of each group."""
+        distances = np.repeat(self.percentiles(50), np.diff(self.bounds))
+        distances -= self.values
+        return Ranked.sorting(np.abs(distances, out=distances), self.bounds).percentiles(50)
+
+
+def sliced(values: Any, bounds: np.ndarray) -> list[Any]:
+    """Cuts an array or a list at the bounds."""
+    edges = bounds.tolist()
+    return [*map(values.__getitem__, map(slice, edges, edges[1:]))]
+
+
+def rounded(values: np.ndarray, known: np.ndarray | bool = True) -> list[Any]:
+    """The values as Python's integers, with None for those that are not known."""
+    whole = np.rint(values).astype(np.int64) if values.dtype.kind == "f" else values
+    return list(np.where(known, whole.astype(object), None))  # type: ignore[call-overload]
+
+
+def _numbered(key: np.ndarray) -> tuple[np.ndarray, int]:
+    encoded = pa.array(key).dictionary_encode()
+    return encoded.indices.to_numpy(), len(encoded.dictionary)
