@@ -1,6 +1,6 @@
 """The summary of a session: what `aco show --json` prints."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from aco.analyze import latency
@@ -27,6 +27,7 @@ from aco.analyze.time_lost.findings import Forensics
 from aco.analyze.time_lost.losses import TimeLost
 from aco.analyze.twin.roofline import Roofline
 from aco.store.bundle import Bundle
+from aco.store.documents import as_document
 from aco.store.metadata import Source
 
 SCHEMA_VERSION = 1
@@ -65,9 +66,8 @@ class Summary:
     sources: list[Source]
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(
-            self, dict_factory=lambda items: {key.rstrip("_"): value for key, value in items}
-        )
+        document: dict[str, Any] = as_document(self)
+        return document
 
 
 @dataclass(frozen=True)

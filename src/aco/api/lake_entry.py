@@ -34,7 +34,7 @@ def entry_of(folder: str, read_only: bool = False) -> Entry:
     from aco.govern.fleet.describe import describe
 
     if builds:
-        bundle, _ = read_session(Path(folder))
+        bundle = read_session(Path(folder))[0]
     else:
         bundle = Bundle(Path(folder), read_metadata(Path(folder)))
     return describe(bundle, folder, afresh=is_from_another_release(folder))

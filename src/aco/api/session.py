@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from aco._native import call_for_host
+from aco.api.saved_results import files_state, saved_as_read, saved_as_written
 from aco.api.session_folder import read_session
-from aco.errors import AcoError
+from aco.api.session_names import folder_of
+from aco.spool.assemble import peek
 from aco.store.bundle import Bundle
-from aco.store.lake.folders import bucket_address, resolve
-from aco.store.metadata import METADATA_FILE, Collector, Metadata
+from aco.store.kinds import policy_of
+from aco.store.metadata import Collector, Metadata
+from aco.store.saved import Saved
 from aco.store.schema import spec_of
 
 if TYPE_CHECKING:
@@ -23,9 +26,12 @@ if TYPE_CHECKING:
 class Session:
     """The tables of one session, and what they show."""
 
-    def __init__(self, bundle: Bundle, summary: Summary | None = None) -> None:
+    def __init__(
+        self, bundle: Bundle, summary: Summary | None = None, saved: Saved | None = None
+    ) -> None:
         self._bundle = bundle
         self._summary = summary
+        self._saved = saved
 
     @property
     def path(self) -> Path | None:
@@ -42,9 +48,9 @@ class Session:
 
     def _summarize(self) -> Summary:
         # The analyses take long to import, and reading a table needs none.
-        from aco.analyze.summary import summarize
+        from aco.api.saved_summary import saved_or_new_summary
 
-        return summarize(self._bundle)
+        return saved_or_new_summary(self._bundle, self._saved)
 
     def __repr__(self) -> str:
         return f"<aco session {self.path}, {self._bundle.metadata.status}>"
@@ -55,18 +61,23 @@ def open_session(path: str | os.PathLike[str], to_judge: bool = False) -> Sessio
 
     `to_judge` is for comparisons and checks: `latest` then skips incidents.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise AcoError(f"a session cannot be opened from {path!r}", "Give its folder's path.")
-    if address := bucket_address(path):
-        from aco.api.shared_lake import local_copy
+    return Session(*read_session(folder_of(path, to_judge)))
 
-        path = local_copy(address, to_judge)
-    return Session(*read_session(_find_session(resolve(path, to_judge))))
+
+def peek_session(folder: Path) -> Session:
+    """Open a session as it stands, without changing it or taking its lock."""
+    files, bundle = files_state(folder), peek(folder)
+    return Session(bundle, saved=saved_as_read(folder, files, bundle.metadata, read_only=True))
 
 
 def bundle_of(session: Session) -> Bundle:
     """The session's bundle. It is for aco's own use, and not part of the public interface."""
     return session._bundle
+
+
+def saved_of(session: Session) -> Saved | None:
+    """Where results of the session, as it was opened, are saved. None if they cannot be."""
+    return session._saved
 
 
 def empty_session() -> Session:
@@ -80,22 +91,8 @@ def save_results(folder: Path, session: Session) -> None:
     """Analyze the session, and write its result files into the folder."""
     from aco.api.result_files import write_results
 
-    session._summary = write_results(folder, session._bundle)
-
-
-def _find_session(path: Path) -> Path:
-    """The session's folder, given that folder, its session.json, or a root with just one."""
-    if path.name == METADATA_FILE:
-        return path.parent
-    if os.path.exists(path / METADATA_FILE):
-        return path
-    if not os.path.isdir(path):
-        problem = "is not a folder" if os.path.exists(path) else "does not exist"
-        raise AcoError(
-            f"{path} {problem}", "Give a session's folder, `latest`, or an id from `aco ls`."
-        )
-    found = sorted([*path.glob(f"*/{METADATA_FILE}"), *path.glob(f"*/*/{METADATA_FILE}")])
-    if len(found) > 1:
-        newest = max(found, key=lambda file: file.parent.name).parent
-        raise AcoError(f"{path} holds {len(found)} sessions", f"Give one; the newest is {newest}.")
-    return found[0].parent if found else path
+    metadata = session._bundle.metadata
+    # Most of the daemon's sessions are never opened, and a saved summary would only fill its lake.
+    if not policy_of(metadata.kind).made_by_daemon:
+        session._saved = saved_as_written(folder, metadata)
+    session._summary = write_results(folder, session._bundle, session._saved)

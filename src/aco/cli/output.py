@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from aco.errors import AcoError, warn
 from aco.present.words.units import printable
@@ -19,11 +19,14 @@ if TYPE_CHECKING:
 
     from aco.analyze.summary import Summary
     from aco.govern.regression.verdict import Verdict
+    from aco.store.lab_result import LabResult, Repeat
 
 
 def print_json(document: object, is_long: bool = False) -> None:
     """Print a JSON document. `is_long` turns off indentation, which is several times slower."""
-    print(json.dumps(document, indent=None if is_long else 2, allow_nan=False), flush=True)
+    from aco.store.documents import indented
+
+    print(json.dumps(document, allow_nan=False) if is_long else indented(document), flush=True)
 
 
 def print_written(path: Path) -> None:
@@ -62,27 +65,24 @@ def console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, highlight=False, markup=False, emoji=False)
 
 
-def print_result(
-    summary: Summary,
-    as_json: bool,
-    report: Path | None = None,
-    stderr: bool = False,
-    verdict: Verdict | None = None,
-) -> None:
-    """Print a session's summary, with its lab settings, report and verdict if it has them."""
+def _lab_and_repeat(folder: str | Path | None) -> tuple[LabResult | None, Repeat | None]:
     from aco.store.metadata import read_metadata
 
-    metadata = read_metadata(Path(summary.path)) if summary.path else None
-    lab, repeat = (metadata.lab, metadata.repeat) if metadata else (None, None)
-    if as_json:
-        extras = {"lab": lab, "repeat": repeat, "verdict": verdict}
-        document = summary.to_dict() | {key: asdict(part) for key, part in extras.items() if part}
-        print_json(document | ({"report": str(report)} if report else {}))
-        return
-    from aco.present.terminal.summary import print_summary
-    from aco.present.terminal.widgets import print_path
+    metadata = read_metadata(Path(folder)) if folder else None
+    return (metadata.lab, metadata.repeat) if metadata else (None, None)
 
-    terminal = console(stderr)
+
+def lab_parts(folder: str | Path | None) -> dict[str, Any]:
+    """The keys that a session of `aco run` adds to its summary's JSON."""
+    parts = zip(("lab", "repeat"), _lab_and_repeat(folder), strict=True)
+    return {key: asdict(part) for key, part in parts if part}
+
+
+def print_session(terminal: Console, summary: Summary) -> None:
+    """Print a session's summary, after its lab settings if it has them."""
+    from aco.present.terminal.summary import print_summary
+
+    lab, repeat = _lab_and_repeat(summary.path)
     if lab or repeat:
         from aco.present.terminal.lab import print_lab, print_repeat
 
@@ -91,6 +91,25 @@ def print_result(
         if repeat:
             print_repeat(terminal, repeat)
     print_summary(terminal, summary)
+
+
+def print_result(
+    summary: Summary,
+    as_json: bool,
+    report: Path | None = None,
+    stderr: bool = False,
+    verdict: Verdict | None = None,
+) -> None:
+    """Print a session's summary, with its lab settings, report and verdict if it has them."""
+    if as_json:
+        document = summary.to_dict() | lab_parts(summary.path)
+        document |= {"verdict": asdict(verdict)} if verdict else {}
+        print_json(document | ({"report": str(report)} if report else {}))
+        return
+    from aco.present.terminal.widgets import print_path
+
+    terminal = console(stderr)
+    print_session(terminal, summary)
     if report:
         print_path(terminal, "report", report)
     if verdict:

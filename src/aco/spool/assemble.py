@@ -1,11 +1,9 @@
 """Making a session's tables from its spool. This happens on first read, never while recording."""
 
-import hashlib
 import shutil
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,14 +12,13 @@ import pyarrow as pa
 
 from aco.spool import attributes, device_times, notes, stacks
 from aco.spool.device_ends import DeviceEnds
-from aco.spool.late_workers import is_late_spool_hidden, late_spool, missed_steps
-from aco.spool.ledger import Ledger, settle_ledgers
+from aco.spool.ledger import Ledger
 from aco.spool.repeats import without_repeats
 from aco.spool.rollups import Rollups
 from aco.spool.segments import FOLDED, ProcessSpool
+from aco.spool.state import ProcessFiles, digest_of, opened
 from aco.store.bundle import Bundle, writing_tables
 from aco.store.conform import conform
-from aco.store.files import locked
 from aco.store.kinds import policy_of
 from aco.store.metadata import (
     SPOOL,
@@ -44,14 +41,12 @@ _COLLECTOR_OF_TABLE = FOLDED | {name: spooled.collector for name, spooled in SPO
 
 def assemble(folder: Path) -> tuple[Bundle, bool]:
     """Brings the session's tables up to date with its spool. Also returns whether it wrote them."""
-    with _opened(folder) as (metadata, parts):
-        if parts is None:
+    with opened(folder) as (metadata, files):
+        if files is None or (digest := digest_of(metadata, files)) == metadata.spool_digest:
             return Bundle(folder, metadata), False
-        digest = _digest(metadata, parts)
-        if digest == metadata.spool_digest:
-            return Bundle(folder, metadata), False
+        metadata, parts = replace(metadata, spool_digest=digest), _parts(files)
         try:
-            return _write(folder, replace(metadata, spool_digest=digest), parts), True
+            return _write(folder, metadata, parts), True
         except OSError:
             # Read-only, or full.
             return _hold(folder, metadata, parts, lambda _, rows: rows), False
@@ -59,9 +54,9 @@ def assemble(folder: Path) -> tuple[Bundle, bool]:
 
 def select(folder: Path, keep: RowFilter) -> Bundle:
     """Reads the recorded rows that `keep` returns into memory, without writing the tables."""
-    with _opened(folder) as (metadata, parts):
-        if parts is not None:
-            return _hold(folder, metadata, parts, keep)
+    with opened(folder) as (metadata, files):
+        if files is not None:
+            return _hold(folder, metadata, _parts(files), keep)
     stored = Bundle(folder, metadata)
     return replace(stored, held={name: keep(name, stored.table(name)) for name in SPOOLED})
 
@@ -71,69 +66,17 @@ def peek(folder: Path, keep: RowFilter = lambda _, rows: rows) -> Bundle:
 
     Tables that are up to date are left on disk, and `keep` is not applied to them.
     """
-    metadata, spool = read_metadata(folder), folder / SPOOL
-    if metadata.sealed or not spool.is_dir():
-        return Bundle(folder, metadata)
     bundle = None
-    with suppress(FileNotFoundError), tempfile.TemporaryDirectory(prefix="aco-") as scratch:
-        metadata = replace(metadata, end_ns=_closed_at(spool) or metadata.end_ns)
-        parts = _parts(spool, Path(scratch), metadata.end_ns, read_only=True)
-        if _digest(metadata, parts) != metadata.spool_digest:
-            bundle = _hold(folder, metadata, parts, keep)
+    with suppress(FileNotFoundError), opened(folder, read_only=True) as (metadata, files):
+        if files is not None and (digest := digest_of(metadata, files)) != metadata.spool_digest:
+            bundle = _hold(folder, replace(metadata, spool_digest=digest), _parts(files), keep)
     # Another reader may have sealed it, and removed the spool, meanwhile.
     latest = read_metadata(folder)
     return Bundle(folder, latest) if bundle is None or latest.sealed else bundle
 
 
-@contextmanager
-def _opened(folder: Path) -> Iterator[tuple[Metadata, list[ProcessSpool] | None]]:
-    """Locks the session, and gives each process's spool, or None if the session is sealed."""
-    spool = folder / SPOOL
-    with locked(folder):
-        metadata = read_metadata(folder)
-        if metadata.sealed or not spool.is_dir():
-            yield metadata, None
-            return
-        metadata = replace(metadata, end_ns=_closed_at(spool) or metadata.end_ns)
-        with tempfile.TemporaryDirectory(prefix="aco-") as scratch:
-            yield metadata, _parts(spool, Path(scratch), metadata.end_ns, read_only=False)
-
-
-def _parts(spool: Path, scratch: Path, end_ns: int | None, read_only: bool) -> list[ProcessSpool]:
-    parts = [
-        ProcessSpool(folder, ledger)
-        for folder in filter(None, (spool, late_spool(spool)))
-        for ledger in settle_ledgers(folder, scratch, end_ns, read_only)
-    ]
-    # Workers use the second spool only once their parent has ended.
-    if is_late_spool_hidden(spool) and any(part.ledger.state != "running" for part in parts):
-        parts.append(ProcessSpool(spool, Ledger(-1, "finished", is_sum=True, is_hidden=True)))
-    if missed := missed_steps(spool):
-        parts.append(ProcessSpool(spool, Ledger(-1, "finished", is_sum=True, missed_steps=missed)))
-    return parts
-
-
-def _closed_at(spool: Path) -> int | None:
-    try:
-        return int((spool / CLOSED).read_text())
-    except (OSError, ValueError):
-        return None
-
-
-def _digest(metadata: Metadata, parts: list[ProcessSpool]) -> str:
-    """A hash of the spool's state, which tells whether the tables need to be written again."""
-
-    def size(path: Path) -> int | None:
-        try:
-            return path.stat().st_size
-        except FileNotFoundError:
-            return None
-
-    state = [
-        (replace(part.ledger, scratch=None), [(path.name, size(path)) for path in part.segments()])
-        for part in parts
-    ]
-    return hashlib.sha256(repr((metadata.end_ns, state)).encode()).hexdigest()[:16]
+def _parts(files: list[ProcessFiles]) -> list[ProcessSpool]:
+    return [ProcessSpool(own.folder, own.ledger) for own in files]
 
 
 def _rows(metadata: Metadata, parts: list[ProcessSpool]) -> Iterator[tuple[str, pa.Table]]:

@@ -14,8 +14,8 @@ from aco._native import SpoolReader
 from aco.arrays.integers import integers
 from aco.collect.phases import Phases, read_phases
 from aco.errors import AcoError
-from aco.spool.ledger import Ledger
 from aco.spool.notes import Note
+from aco.spool.state import ProcessFiles
 from aco.spool.unreported_kernels import UnreportedLaunches
 from aco.store.conform import constant
 from aco.store.schema import SPOOLED, TABLES
@@ -35,22 +35,15 @@ _OF_MANY_PROCESSES = {name for name, spooled in SPOOLED.items() if spooled.has_m
 
 
 @dataclass
-class ProcessSpool:
+class ProcessSpool(ProcessFiles):
     """One process's part of a spool."""
 
-    folder: Path
-    ledger: Ledger
     # rows() fills these in. `found` counts the records that were read, by table.
     found: Counter[str] = field(default_factory=Counter)
     open_steps: int = 0
     notes: list[Note] = field(default_factory=list)
     # Attributes that were over a limit, by cause. The assembly fills it in.
     lost_attributes: Counter[str] = field(default_factory=Counter)
-
-    def segments(self) -> list[Path]:
-        scratch = self.ledger.scratch
-        recovered = sorted(scratch.glob(f"p{self.ledger.ordinal}-*.segment")) if scratch else []
-        return [self.folder / name for name in self.ledger.segments] + recovered
 
     def rows(self, end_ns: int | None) -> Iterator[tuple[str, pa.Table]]:
         """Reads the process's records, as pieces of tables, each with its table's name.

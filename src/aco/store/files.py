@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from aco.errors import AcoError
+from aco.store.documents import indented
 
 MAX_JSON_BYTES = 64 << 20
 # A parsed value takes up to a hundred bytes of memory, however short it is in the file.
@@ -36,7 +37,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, document: object) -> None:
-    write_text(path, json.dumps(document, indent=2, allow_nan=False) + "\n")
+    write_text(path, indented(document) + "\n")
 
 
 def read_limited(path: Path, most_bytes: int) -> bytes:

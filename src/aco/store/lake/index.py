@@ -23,6 +23,7 @@ from aco.store.lake.entries import ENTRY_VERSION, SCHEMA, Entry, as_row, from_ro
 from aco.store.lake.folders import HOW_TO_FILL, Skipped, bucket_address, only_match
 from aco.store.metadata import FORMAT_VERSION
 from aco.store.progress import Progress
+from aco.store.saved import cache_home
 
 # With the versions in its name, two releases that share a lake never read each other's index.
 _NAME = f"index-{ENTRY_VERSION}.{FORMAT_VERSION}"
@@ -93,8 +94,7 @@ def provisional(stamp: int) -> int:
 
 
 def cache_folder(root: str) -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(home, "aco", hashlib.sha256(os.fsencode(root)).hexdigest()[:16])
+    return cache_home() / hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
 
 
 def refreshed(
