@@ -36,6 +36,7 @@ def test_leaving_the_block_makes_no_tables_and_the_first_read_does():
     assert files - {"trace/gc_pauses.parquet"} == {
         "session.json",
         "env.json",
+        ".saved-summary",
         "trace/spans.parquet",
         "telemetry/system_events.parquet",
         "telemetry/thread_events.parquet",

@@ -36,7 +36,7 @@ def analyses(monkeypatch, tmp_path):
 
 @pytest.fixture
 def folder():
-    with aco.record(probes="off") as recording:
+    with aco.record(probes=False) as recording:
         for _ in range(3):
             with aco.trace("request"), aco.span("model"):
                 pass
