@@ -21,7 +21,7 @@ from pathlib import Path
 
 from aco.host.gpus import vendors
 from benchmarks import gpu_sides, gpu_verdicts, graph_records
-from benchmarks.gpu_sides import GRAPHS_CLOSED, GRAPHS_OPEN, MODELS, SIDES
+from benchmarks.gpu_sides import DEFAULT, GRAPHS_CLOSED, GRAPHS_OPEN, MODELS, SIDES
 from benchmarks.harness import REHEARSAL, ROOT, is_rehearsal, note
 
 # Sets of processes, and the rounds of each.
@@ -73,6 +73,7 @@ class Comparison:
         # A longer limit is for a slower host, where processes take longer to start too.
         self._start_seconds = max(START_SECONDS, (deadline - time.monotonic()) / 2)
         self._rounds = {model: [] for model in MODELS}
+        self._pairs = {model: [] for model in MODELS}
         self._recorded, self._problems = defaultdict(list), {}
         self._names = list(SIDES)
         if not graph_library:
@@ -85,7 +86,7 @@ class Comparison:
             importlib.import_module(workloads)
 
     def result(self):
-        return gpu_verdicts.judge(self._rounds, self._recorded, self._problems)
+        return gpu_verdicts.judge(self._rounds, self._pairs, self._recorded, self._problems)
 
     def run_fresh_processes(self, round_count):
         workloads, parent, graph_library = self._arguments
@@ -99,6 +100,7 @@ class Comparison:
             for _ in range(round_count):
                 if time.monotonic() < self._deadline - FINISH_SECONDS:
                     rounds += [(model, self._time_round(sides, model)) for model in MODELS]
+            pairs = {model: self._ask(sides, DEFAULT, "time_pairs", model) for model in MODELS}
             for side in sides.values():
                 side.send(None)
             recorded = self._receive_all(sides, self._start_seconds)
@@ -108,15 +110,23 @@ class Comparison:
         # Only the times of those that were in the right state to the end.
         for model, means in rounds:
             self._rounds[model].append({name: means[name] for name in recorded})
+        if DEFAULT in recorded:
+            for model in MODELS:
+                self._pairs[model] += pairs[model][DEFAULT]
         for name, facts in recorded.items():
             self._recorded[name].append(facts)
 
     def _time_round(self, sides, model):
         means = {}
         for name in self._order.sample(list(sides), len(sides)):
-            sides[name].send(model)
-            means |= self._receive_all(sides, BLOCK_SECONDS, [name])
+            means |= self._ask(sides, name, "time_block", model)
         return means
+
+    def _ask(self, sides, name, method, model):
+        if name not in sides:
+            return {}
+        sides[name].send((method, model))
+        return self._receive_all(sides, BLOCK_SECONDS, [name])
 
     def _receive_all(self, sides, seconds, names=None):
         """The answers by side. A side that gives none is stopped and removed."""

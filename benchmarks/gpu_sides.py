@@ -3,10 +3,12 @@
 import contextlib
 import importlib
 import os
+import random
 import time
 
 import aco
 from benchmarks import graph_records
+from benchmarks.harness import is_rehearsal
 
 MODELS = ["decoder", "graphed_decoder", "resnet"]
 ABSENT, CONTROL, DEFAULT = "absent", "A/A control", "default"
@@ -14,6 +16,7 @@ CLOSED, OPEN, EVERY_KERNEL = "windows closed", "windows open", "every kernel"
 PROFILER, GRAPHS_CLOSED, GRAPHS_OPEN = "torch.profiler", "graph-level closed", "graph-level open"
 SIDES = [ABSENT, CONTROL, DEFAULT, CLOSED, OPEN, EVERY_KERNEL, PROFILER, GRAPHS_CLOSED, GRAPHS_OPEN]
 BLOCK_SECONDS = 0.03
+PAIRED_BLOCK_SECONDS, PAIRED_SECONDS = 0.003, 0.2 if is_rehearsal() else 1.5
 # The start-up allowance is half a second, and a launch is charged 6 µs or more.
 LAUNCHES_THAT_SPEND_THE_CREDIT = 100_000
 _SETTINGS = {
@@ -34,15 +37,16 @@ def time_steps(infer, seconds, scope, name):
 
 
 def serve(side, workloads, folder, graph_library, pipe):
-    """Answers each model's name with a block's mean latency, and None with what was recorded.
+    """Answers a method's name and a model with its result, and None with what was recorded.
 
     An exception is sent in place of an answer, as its text.
     """
     try:
         worker = _Worker(side, workloads, folder, graph_library)
         pipe.send(None)
-        while model := pipe.recv():
-            pipe.send(worker.time_block(model))
+        while request := pipe.recv():
+            method, model = request
+            pipe.send(getattr(worker, method)(model))
         pipe.send(worker.finish())
     except Exception as error:
         pipe.send(f"{type(error).__name__}: {error}")
@@ -86,6 +90,21 @@ class _Worker:
         # All sides share the GPU's memory.
         self._workloads.release_memory(model)
         return mean
+
+    def time_pairs(self, model):
+        """Rounds of short blocks with and without steps, free of the luck of two processes."""
+        scopes = dict.fromkeys([ABSENT, CONTROL], contextlib.nullcontext) | {DEFAULT: aco.trace}
+        infer, order, rounds = self._models[model], random.Random(0), []
+        end = time.perf_counter() + PAIRED_SECONDS
+        while time.perf_counter() < end:
+            rounds.append(
+                {
+                    side: time_steps(infer, PAIRED_BLOCK_SECONDS, scopes[side], model)
+                    for side in order.sample(list(scopes), len(scopes))
+                }
+            )
+        self._workloads.release_memory(model)
+        return rounds
 
     def finish(self):
         """Raises unless the side was in the state that it is named for, since it would be cheap."""

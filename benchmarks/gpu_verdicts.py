@@ -1,6 +1,6 @@
 """What the rounds of gpu_overhead show, as a result that can be saved and as lines to read."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from benchmarks.gpu_sides import (
     OPEN,
     SIDES,
 )
-from benchmarks.harness import median_with_bounds
+from benchmarks.harness import change_of, verdict
 
 MOST_DEFAULT_PERCENT = 1
 MOST_GPU_TIME_PERCENT = 5
@@ -26,45 +26,31 @@ BUSY_MODEL = "resnet"
 _FEWEST_ROUNDS = 6
 
 
-@dataclass(frozen=True)
-class Effect:
-    """A change in latency, in percent: the median over rounds, and its 95% interval."""
-
-    percent: float
-    low: float
-    high: float
-    rounds: int
-
-    def reach(self):
-        return max(abs(self.low), abs(self.high))
+def _ratios(rounds, side, base):
+    """`rounds` map sides to latencies."""
+    return [float(each[side] / each[base]) for each in rounds if side in each and base in each]
 
 
 def effect_of(rounds, side, base):
-    """`rounds` map sides to latencies. None if too few have both."""
-    ratios = [each[side] / each[base] for each in rounds if side in each and base in each]
-    if len(ratios) < _FEWEST_ROUNDS:
-        return None
-    bounds = median_with_bounds(np.array(ratios))
-    return Effect(*(round(float(each), 3) for each in bounds), len(ratios))
+    """The change in latency, in percent. None if too few rounds have both sides."""
+    ratios = _ratios(rounds, side, base)
+    return change_of(ratios) if len(ratios) >= _FEWEST_ROUNDS else None
 
 
 def direction(effect, control):
     """Unresolved if the control may be as large as the effect, or the interval includes zero."""
     if effect is None or control is None:
         return "not measured"
-    if abs(effect.percent) <= control.reach() or effect.low <= 0 <= effect.high:
+    if abs(effect.value) <= control.reach() or effect.low <= 0 <= effect.high:
         return "unresolved"
-    return "slower" if effect.percent > 0 else "faster"
+    return "slower" if effect.value > 0 else "faster"
 
 
-def default_target(effect, control):
-    """A cost too small to resolve meets the target only if the control is within the target too."""
+def default_target(rounds):
+    effect, control = (effect_of(rounds, side, ABSENT) for side in (DEFAULT, CONTROL))
     if effect is None or control is None:
         return "not measured"
-    if max(effect.high, control.reach()) <= MOST_DEFAULT_PERCENT:
-        return "met"
-    is_over = effect.low > MOST_DEFAULT_PERCENT and direction(effect, control) == "slower"
-    return "MISSED" if is_over else "unresolved"
+    return verdict(effect, at_most=MOST_DEFAULT_PERCENT, control=control)
 
 
 def graph_records_verdict(directions):
@@ -76,9 +62,15 @@ def graph_records_verdict(directions):
     return "cheaper" if "faster" in directions else "unresolved"
 
 
-def judge(rounds, recorded, problems):
-    """`rounds` are by model. `recorded` has, by side, what each of its processes recorded."""
-    models = {model: _judge_model(rounds[model], recorded, model) for model in MODELS}
+def judge(rounds, pairs, recorded, problems):
+    """`rounds` are by model, and so are `pairs`, the rounds within the default's process.
+
+    `recorded` has, by side, what each of its processes recorded.
+    """
+    models = {
+        model: _judge_model(rounds[model], recorded, model) | {"paired": _judge_pairs(pairs[model])}
+        for model in MODELS
+    }
     gap = models[BUSY_MODEL]["gpu_time"]["difference_percent"]
     gpu_time = "not measured"
     if gap is not None:
@@ -95,24 +87,29 @@ def judge(rounds, recorded, problems):
     }
 
 
+def _compare(rounds, side, base=ABSENT):
+    effect, control = effect_of(rounds, side, base), effect_of(rounds, CONTROL, ABSENT)
+    figures = asdict(effect) | {"rounds": len(_ratios(rounds, side, base))} if effect else {}
+    return figures | {"direction": direction(effect, control)}
+
+
+def _judge_pairs(rounds):
+    sides = {side: _compare(rounds, side) for side in (CONTROL, DEFAULT)}
+    return {"sides": sides, "default_target": default_target(rounds)}
+
+
 def _judge_model(rounds, recorded, model):
-    control = effect_of(rounds, CONTROL, ABSENT)
-
-    def compare(side, base):
-        effect = effect_of(rounds, side, base)
-        return (asdict(effect) if effect else {}) | {"direction": direction(effect, control)}
-
     def gpu_time_ns(side):
         return _median([each["gpu_time_ns"][model] for each in recorded.get(side, [])])
 
     events, traced = gpu_time_ns(DEFAULT), gpu_time_ns(EVERY_KERNEL)
     return {
         "absent_s": _median([each.get(ABSENT) for each in rounds]),
-        "sides": {side: compare(side, ABSENT) for side in SIDES if side != ABSENT},
-        "default_target": default_target(effect_of(rounds, DEFAULT, ABSENT), control),
+        "sides": {side: _compare(rounds, side) for side in SIDES if side != ABSENT},
+        "default_target": default_target(rounds),
         "graph_records": {
-            "open": compare(GRAPHS_OPEN, OPEN),
-            "closed": compare(GRAPHS_CLOSED, CLOSED),
+            "open": _compare(rounds, GRAPHS_OPEN, OPEN),
+            "closed": _compare(rounds, GRAPHS_CLOSED, CLOSED),
         },
         "gpu_time": {
             "events_ns": events,
@@ -136,6 +133,9 @@ def lines(result):
         for state, effect in model["graph_records"].items():
             yield _effect_line(f"graph-level against windows, {state}", effect)
         yield f"  the default costs at most {MOST_DEFAULT_PERCENT}%: {model['default_target']}"
+        for side, effect in model["paired"]["sides"].items():
+            yield _effect_line(f"{side}, in one process", effect, with_direction=side != CONTROL)
+        yield f"  the same target, in one process: {model['paired']['default_target']}"
         if (times := model["gpu_time"])["difference_percent"] is not None:
             yield (
                 f"  GPU time: {times['events_ns'] / 1e6:.3f} ms from events, "
@@ -152,8 +152,8 @@ def lines(result):
 
 
 def _effect_line(label, effect, with_direction=True):
-    if "percent" not in effect:
+    if "value" not in effect:
         return f"  {label:<38}not measured"
-    figures = "{percent:+7.2f}% (95% from {low:+.2f} to {high:+.2f}, {rounds} rounds)"
+    figures = "{value:+7.2f}% (95% from {low:+.2f} to {high:+.2f}, {rounds} rounds)"
     ending = f" {effect['direction']}" if with_direction else ""
     return f"  {label:<38}{figures.format(**effect)}{ending}"

@@ -13,7 +13,7 @@ import numpy as np
 import aco
 from aco.host.gpus import vendors
 from benchmarks.gpu_sides import LAUNCHES_THAT_SPEND_THE_CREDIT, MODELS, time_steps
-from benchmarks.harness import ROOT, note, target
+from benchmarks.harness import ROOT, change_of, note, target
 
 SECONDS = 20
 
@@ -39,8 +39,13 @@ def show_budget(name, path):
     assert session.table("kernels")["step_id"].null_count < session.table("kernels").num_rows
     target(f"{name}: records lost", session.summary().completeness.dropped, at_most=0, digits=0)
     note(f"{name}: steps in or beside a window", f"{100 * is_inside.mean():.1f}%")
-    added = 100 * (times.mean() / times[~is_inside].mean() - 1)
-    target(f"{name}: time that windows add", added, "%", at_most=1)
+    outside = times[~is_inside]
+    added = 100 * (times.mean() / outside.mean() - 1)
+    # The control puts the windows where there were none.
+    shifts = np.random.default_rng(0).integers(len(outside), size=8)
+    pretended = [np.roll(np.resize(is_inside, len(outside)), shift) for shift in shifts]
+    control = change_of(outside.mean() / outside[~each].mean() for each in pretended)
+    target(f"{name}: time that windows add", added, "%", at_most=1, control=control)
 
 
 def run():

@@ -108,7 +108,8 @@ class Parts:
             result |= json.loads(output.read_text())
         if outcome.status != "passed":
             return result | {"problem": outcome.problem()}
-        targets = [model["default_target"] for model in result["models"].values()]
+        models = result["models"].values()
+        targets = [each["default_target"] for model in models for each in (model, model["paired"])]
         is_sound = not (result["problems"] or result["records_lost"])
         # A stand-in's speed says nothing of the targets.
         is_missed = "MISSED" in [*targets, result["gpu_time_target"]] and not is_rehearsal()

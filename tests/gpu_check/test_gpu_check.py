@@ -59,7 +59,7 @@ def statuses(results):
 def measured_sides(benchmark):
     """Those that have a figure for every model."""
     by_model = [benchmark["models"][model]["sides"] for model in MODELS]
-    return {side for side in by_model[0] if all("percent" in sides[side] for sides in by_model)}
+    return {side for side in by_model[0] if all("value" in sides[side] for sides in by_model)}
 
 
 def is_gone(pid):

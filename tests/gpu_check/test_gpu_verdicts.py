@@ -21,7 +21,8 @@ def judged(percents, noise_percent=0.05, events_ns=None, rounds=40):
         side: [{"gpu_time_ns": dict.fromkeys(MODELS, time_ns), "dropped": 0}]
         for side, time_ns in (("default", events_ns), ("every kernel", 1000))
     }
-    return judge({model: [one_round() for _ in range(rounds)] for model in MODELS}, recorded, {})
+    by_model = {model: [one_round() for _ in range(rounds)] for model in MODELS}
+    return judge(by_model, by_model, recorded, {})
 
 
 @pytest.mark.parametrize(
@@ -29,7 +30,8 @@ def judged(percents, noise_percent=0.05, events_ns=None, rounds=40):
     [
         ({"default": 0.5}, 0.05, "slower", "met"),
         ({"default": 3}, 0.05, "slower", "MISSED"),
-        ({"default": 0}, 0.05, "unresolved", "met"),
+        ({"default": 0}, 0.05, "unresolved", "unresolved"),
+        ({"default": -0.5}, 0.05, "faster", "unresolved"),
         ({"default": 0}, 12, "unresolved", "unresolved"),
         ({"default": 2, "A/A control": -2.9}, 0.05, "unresolved", "unresolved"),
         ({"default": 0.1, "A/A control": 2.9}, 0.05, "unresolved", "unresolved"),
@@ -37,10 +39,11 @@ def judged(percents, noise_percent=0.05, events_ns=None, rounds=40):
 )
 def test_an_effect_counts_only_beyond_the_control(percents, noise_percent, direction, target):
     model = judged(percents, noise_percent)["models"]["resnet"]
-    assert model["sides"]["default"]["percent"] == pytest.approx(
+    assert model["sides"]["default"]["value"] == pytest.approx(
         percents["default"], abs=noise_percent
     )
     assert (model["sides"]["default"]["direction"], model["default_target"]) == (direction, target)
+    assert model["paired"]["default_target"] == target
 
 
 def test_too_few_rounds_give_no_figure():
