@@ -29,7 +29,6 @@ def main() -> None:
     output, *sources = map(Path, sys.argv[1:])
     sections = {
         "pybind11": packaged("pybind11", "LICENSE"),
-        "Apache Arrow": packaged("pyarrow", "NOTICE"),
         **{"/".join(source.parts[-2:]): notices_in(source) for source in sources},
     }
     parts = [part for title, texts in sections.items() for part in (f"==== {title}", *texts)]

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <arrow/c/abi.h>
-
 #include <memory>
 
+#include "arrow/c_interface.hpp"
 #include "arrow/columns.hpp"
 
 namespace aco {

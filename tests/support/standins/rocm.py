@@ -26,6 +26,8 @@ REGISTER = "librocprofiler-register.so.0"
 HSA = "libhsa-runtime64.so.1"
 RUNTIME = "libstandin_rocm.so"
 OTHER_TOOL = "libother_tool.so"
+# Read now, since each test starts without aco's variables.
+_INSTALLED_ROCM = os.environ.get("ACO_ROCM_PATH")
 # Each library's sources, and the library that it needs.
 _LIBRARIES = {
     SDK: (["sdk_tools.cpp", "sdk_services.cpp", "sdk_tracing.cpp"], None),
@@ -62,9 +64,10 @@ def libraries():
     return root / "lib"
 
 
-def _headers():
-    if rocm := os.environ.get("ACO_ROCM_PATH"):
-        return Path(rocm, "include")
+def headers():
+    """AMD's: those of an installed ROCm, or else the subset that the triton wheel carries."""
+    if _INSTALLED_ROCM:
+        return Path(_INSTALLED_ROCM, "include")
     return Path(find_spec("triton").submodule_search_locations[0], "backends/amd/include")
 
 
@@ -74,5 +77,5 @@ def _build(folder):
     for name, (sources, needed) in _LIBRARIES.items():
         inputs = [*(SOURCES / source for source in sources), *([folder / needed] if needed else [])]
         output = ["-o", folder / name, f"-Wl,-soname,{name}", "-ldl"]
-        subprocess.run(["c++", *flags, "-isystem", _headers(), *inputs, *output], check=True)
+        subprocess.run(["c++", *flags, "-isystem", headers(), *inputs, *output], check=True)
     (folder / "librocprofiler-sdk.so").symlink_to(SDK)

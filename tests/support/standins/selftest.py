@@ -11,7 +11,6 @@ import subprocess
 import sys
 import tempfile
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 
 from support.programs import ROOT, need, run
@@ -63,9 +62,7 @@ def _libraries(vendor, runtime):
 
 
 def _build_hip(folder, runtime):
-    triton = Path(find_spec("triton").submodule_search_locations[0], "backends/amd")
-    headers = Path(os.environ.get("ACO_ROCM_PATH") or triton, "include")
-    flags = ["-D__HIP_PLATFORM_AMD__", "-isystem", headers, runtime]
+    flags = ["-D__HIP_PLATFORM_AMD__", "-isystem", rocm.headers(), runtime]
     _compile("hip.cpp", folder / "libamdhip64.so.7", *flags)
     _compile("rtc.cpp", folder / "libhiprtc.so.7")
     _compile("blas.cpp", folder / "librocblas.so.5", "-isystem", cuda.WHEELS / "include")

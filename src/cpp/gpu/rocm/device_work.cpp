@@ -1,7 +1,5 @@
 #include "gpu/rocm/device_work.hpp"
 
-#include <rocprofiler-sdk/buffer_tracing.h>
-
 #include <algorithm>
 #include <mutex>
 #include <string>

@@ -1,36 +1,17 @@
 #include "gpu/rocm/hip_calls.hpp"
 
-#include <rocprofiler-sdk/callback_tracing.h>
-#include <rocprofiler-sdk/hip/runtime_api_id.h>
-
 #include <cstring>
 #include <vector>
 
 #include "base/clock.hpp"
+#include "gpu/rocm/hip_arguments.hpp"
 #include "gpu/rocm/leak.hpp"
 
 namespace aco::gpu::rocm {
 namespace {
 
-using Arguments = rocprofiler_hip_api_args_t;
-
 constexpr CallbackKind kKind = ROCPROFILER_CALLBACK_TRACING_HIP_RUNTIME_API;
 constexpr Operation kMostOperations = 2048;
-
-// The SDK's own stream service is not used: it throws for a stream that it did not see created
-// (hip/stream.cpp). So the stream is read from the arguments of these calls.
-// clang-format off
-#define ACO_CALLS_WITH_A_STREAM(X)                                                                 \
-  X(hipLaunchKernel) X(hipLaunchKernel_spt) X(hipExtLaunchKernel) X(hipModuleLaunchKernel)         \
-  X(hipExtModuleLaunchKernel) X(hipHccModuleLaunchKernel) X(hipLaunchCooperativeKernel)            \
-  X(hipLaunchCooperativeKernel_spt) X(hipModuleLaunchCooperativeKernel) X(hipGraphLaunch)          \
-  X(hipGraphLaunch_spt) X(hipMemcpyAsync) X(hipMemcpyAsync_spt) X(hipMemcpyWithStream)             \
-  X(hipMemcpy2DAsync) X(hipMemcpy3DAsync) X(hipMemcpyDtoDAsync) X(hipMemcpyDtoHAsync)              \
-  X(hipMemcpyHtoDAsync) X(hipMemcpyPeerAsync) X(hipMemcpyToSymbolAsync)                            \
-  X(hipMemcpyFromSymbolAsync) X(hipMemsetAsync) X(hipMemsetAsync_spt) X(hipMemset2DAsync)          \
-  X(hipMemset3DAsync) X(hipMemsetD8Async) X(hipMemsetD16Async) X(hipMemsetD32Async)
-// clang-format on
-#define ACO_ID(call) ROCPROFILER_HIP_RUNTIME_API_ID_##call
 
 struct Function {
   const Name* name;
@@ -53,39 +34,46 @@ HandleNumbers streams, graphs;
 std::atomic<uint64_t> windows_closed = 0;
 __thread OpenCall open_call;
 
-// The null stream is 0.
-uint32_t number_of(hipStream_t stream, bool per_thread) noexcept {
-  if (stream == hipStreamPerThread || (!stream && per_thread)) return streams.number_of(&open_call);
-  return stream && stream != hipStreamLegacy ? streams.number_of(stream) : 0;
+const char* pointer_at(const char* bytes, size_t offset) noexcept {
+  const char* pointer;
+  std::memcpy(&pointer, bytes + offset, sizeof pointer);
+  return pointer;
 }
 
-uint32_t stream_of(Operation operation, const Arguments& arguments) noexcept {
+// The null stream is 0.
+uint32_t number_of(const void* stream, bool per_thread) noexcept {
+  const auto handle = reinterpret_cast<uintptr_t>(stream);
+  if (handle == kPerThreadStream || (!stream && per_thread)) return streams.number_of(&open_call);
+  return stream && handle != kLegacyStream ? streams.number_of(stream) : 0;
+}
+
+// The SDK's own stream service is not used: it throws for a stream that it did not see created
+// (hip/stream.cpp). So the stream is read from the call's arguments.
+uint32_t stream_of(Operation operation, const char* arguments) noexcept {
   const bool per_thread = functions[operation].per_thread;
   switch (operation) {
-#define ACO_CASE(call) \
-  case ACO_ID(call):   \
-    return number_of(arguments.call.stream, per_thread);
-    ACO_CALLS_WITH_A_STREAM(ACO_CASE)
-    case ACO_ID(hipLaunchKernelExC):
-      if (!arguments.hipLaunchKernelExC.config) break;
-      return number_of(arguments.hipLaunchKernelExC.config->stream, per_thread);
-    case ACO_ID(hipDrvLaunchKernelEx):
-      if (!arguments.hipDrvLaunchKernelEx.config) break;
-      return number_of(arguments.hipDrvLaunchKernelEx.config->hStream, per_thread);
-    case ACO_ID(hipMemcpy):
-    case ACO_ID(hipMemcpyDtoD):
-    case ACO_ID(hipMemcpyDtoH):
-    case ACO_ID(hipMemcpyHtoD):
-    case ACO_ID(hipMemset):
-      return 0;
+#define ACO_IN_ARGUMENTS(name, number, offset) \
+  case number:                                 \
+    return number_of(pointer_at(arguments, offset), per_thread);
+    ACO_HIP_CALLS_WITH_A_STREAM(ACO_IN_ARGUMENTS)
+#define ACO_IN_CONFIG(name, number, offset) \
+  case number:                              \
+    if (!pointer_at(arguments, 0)) break;   \
+    return number_of(pointer_at(pointer_at(arguments, 0), offset), per_thread);
+    ACO_HIP_CALLS_WITH_A_CONFIG(ACO_IN_CONFIG)
+#define ACO_NULL_STREAM(name, number) \
+  case number:                        \
+    return 0;
+    ACO_HIP_CALLS_ON_THE_NULL_STREAM(ACO_NULL_STREAM)
   }
   return HandleNumbers::kUnknown;
 }
 
-uint32_t graph_of(Operation operation, const Arguments& arguments) noexcept {
-  hipGraphExec_t graph = nullptr;
-  if (operation == ACO_ID(hipGraphLaunch)) graph = arguments.hipGraphLaunch.graphExec;
-  if (operation == ACO_ID(hipGraphLaunch_spt)) graph = arguments.hipGraphLaunch_spt.graphExec;
+uint32_t graph_of(Operation operation, const char* arguments) noexcept {
+  const void* graph = nullptr;
+#define ACO_GRAPH(name, number, offset) \
+  if (operation == number) graph = pointer_at(arguments, offset);
+  ACO_HIP_CALLS_WITH_A_GRAPH(ACO_GRAPH)
   return graph ? graphs.number_of(graph) : HandleNumbers::kUnknown;
 }
 
@@ -93,7 +81,7 @@ uint32_t graph_of(Operation operation, const Arguments& arguments) noexcept {
 int64_t enter(const CallbackRecord& record) noexcept {
   OpenCall& call = open_call;
   if (call.open) return boot_ns();
-  const auto& data = *static_cast<rocprofiler_callback_tracing_hip_api_data_t*>(record.payload);
+  const char* arguments = static_cast<const char*>(record.payload) + kHipArgumentsOffset;
   const Launch launch = current_launch();
   call = {true,
           record.correlation_id.internal,
@@ -102,8 +90,8 @@ int64_t enter(const CallbackRecord& record) noexcept {
           launch.span_id,
           launch.step_id,
           launch.tid,
-          stream_of(record.operation, data.args),
-          graph_of(record.operation, data.args),
+          stream_of(record.operation, arguments),
+          graph_of(record.operation, arguments),
           0};
   return launch.launch_ns;
 }

@@ -1,8 +1,5 @@
 #include "gpu/rocm/program_events.hpp"
 
-#include <rocprofiler-sdk/callback_tracing.h>
-#include <rocprofiler-sdk/marker/api_id.h>
-
 #include <atomic>
 #include <string>
 

@@ -1,15 +1,10 @@
 #pragma once
 
-// rocprofiler-sdk 1.x, found at run time. This builds against a whole ROCm 7 and against the subset
-// of its headers that the triton wheel carries.
-
-#include <rocprofiler-sdk/agent.h>
-#include <rocprofiler-sdk/buffer.h>
-#include <rocprofiler-sdk/external_correlation.h>
-#include <rocprofiler-sdk/fwd.h>
-#include <rocprofiler-sdk/internal_threading.h>
+// rocprofiler-sdk 1.x, found at run time.
 
 #include <stdexcept>
+
+#include "gpu/rocm/sdk_types.hpp"
 
 namespace aco::gpu::rocm {
 
@@ -20,21 +15,10 @@ using CallbackKind = rocprofiler_callback_tracing_kind_t;
 using CallbackRecord = rocprofiler_callback_tracing_record_t;
 using Callback = void (*)(CallbackRecord, rocprofiler_user_data_t*, void*);
 using OperationVisitor = int (*)(CallbackKind, Operation, void*);
+using MemoryCopyRecord = rocprofiler_buffer_tracing_memory_copy_record_t;
 
-// The buffered record of a copy, up to the last field that is read. The subset lacks it.
-struct MemoryCopyRecord {
-  uint64_t size;
-  rocprofiler_buffer_tracing_kind_t kind;
-  rocprofiler_memory_copy_operation_t operation;
-  rocprofiler_async_correlation_id_t correlation_id;
-  rocprofiler_thread_id_t thread_id;
-  rocprofiler_timestamp_t start_timestamp, end_timestamp;
-  rocprofiler_agent_id_t dst_agent_id, src_agent_id;
-  uint64_t bytes;
-};
-
-// Each function's name after `rocprofiler_`, and its parameters. sdk.cpp checks them against
-// whichever declarations the headers have.
+// Each function's name after `rocprofiler_`, and its parameters. tests/test_declarations.py checks
+// the first list against the subset of AMD's headers that PyPI has, and both against a whole ROCm.
 #define ACO_ROCM_SUBSET_FUNCTIONS(X)                                                               \
   X(create_buffer, rocprofiler_context_id_t, size_t, size_t, rocprofiler_buffer_policy_t,          \
     rocprofiler_buffer_tracing_cb_t, void*, rocprofiler_buffer_id_t*)                              \

@@ -2,8 +2,6 @@
 // only while it initialises its tools, so everything is set up then and windows only start and stop
 // a context.
 
-#include <rocprofiler-sdk/registration.h>
-
 #include <atomic>
 #include <filesystem>
 #include <string>
@@ -175,8 +173,9 @@ using namespace aco::gpu;
 
 extern "C" {
 
-ACO_EXPORT rocprofiler_tool_configure_result_t* rocprofiler_configure(
-    uint32_t version, const char* version_text, uint32_t, rocprofiler_client_id_t* client) try {
+ACO_EXPORT rocm::rocprofiler_tool_configure_result_t* rocprofiler_configure(
+    uint32_t version, const char* version_text, uint32_t,
+    rocm::rocprofiler_client_id_t* client) try {
   // Merely asking for kernels slows every queue for good, and nothing would record them.
   if (!rocm::armed && offered_session_has_ended()) return nullptr;
   if (rocm::called_by_sdk.exchange(true)) {
@@ -194,8 +193,8 @@ ACO_EXPORT rocprofiler_tool_configure_result_t* rocprofiler_configure(
   rocm::watch_for_hazards(version);
   rocm::note_tools_found();
   client->name = "aco";
-  static rocprofiler_tool_configure_result_t result = {sizeof result, rocm::initialize,
-                                                       rocm::finalize, nullptr};
+  static rocm::rocprofiler_tool_configure_result_t result = {sizeof result, rocm::initialize,
+                                                             rocm::finalize, nullptr};
   return &result;
 } catch (const std::exception& error) {
   rocm::refuse(error.what());
