@@ -7,6 +7,11 @@ FUZZ_ROUNDS ?= 10000
 GPU_WHEELS ?= gpu-wheels
 RESULTS ?= gpu-check.json
 VLLM_ENV ?= $(BUILD)/vllm
+WHEELS ?= dist
+WHEEL_PYTHONS ?= 3.11 3.12 3.13 3.14
+CONDA ?= micromamba
+MANYLINUX := $(abspath $(BUILD))/manylinux
+ARCH := $(shell uname -m)
 HOST_PATH := $(PATH)
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 # Tests start aco hundreds of times, and each start would compile it afresh.
@@ -16,14 +21,27 @@ EDITABLE := --no-build-isolation -Cbuild-dir=$(BUILD)/extension -Ccmake.define.A
 # A file stays in one process, since its tests may share a build. Tests often wait, so three fill two cores.
 PYTEST := pytest -n 3 --dist loadfile
 NATIVE_SOURCES := $(shell find src/cpp bpf -type f)
-CPP := $(shell find src bpf tests benchmarks -name '*.cpp' -o -name '*.hpp' -o -name '*.[ch]')
+CPP := $(shell find src bpf cmake tests benchmarks -name '*.cpp' -o -name '*.hpp' -o -name '*.[ch]')
 
-.PHONY: demo setup test test-full test-spark fuzz bench bench-vllm gpu-wheels gpu-check lint format clean
+.PHONY: demo setup wheel test test-full test-spark fuzz bench bench-vllm gpu-wheels gpu-check lint format clean
 
 demo: setup
 	aco demo
 
 setup: $(VENV)/.built
+
+# The Pythons take turns in one build folder, so what does not include Python.h is compiled once.
+wheel: $(MANYLINUX)/gcc/.created $(WHEEL_PYTHONS:%=$(MANYLINUX)/python%/.created)
+	PATH='$(HOST_PATH)' $(MAKE) VENV=$(MANYLINUX)/venv $(MANYLINUX)/venv/.build $(MANYLINUX)/venv/.wheel
+	rm -rf $(MANYLINUX)/untagged
+	export PATH='$(MANYLINUX)/venv/bin:$(HOST_PATH)' PYTHONPATH="$$(echo $(MANYLINUX)/venv/lib/*/site-packages)" \
+		CC=$(MANYLINUX)/gcc/bin/$(ARCH)-conda-linux-gnu-gcc CXX=$(MANYLINUX)/gcc/bin/$(ARCH)-conda-linux-gnu-g++; \
+	unset CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CMAKE_ARGS; \
+	for version in $(WHEEL_PYTHONS); do \
+		$(MANYLINUX)/python$$version/bin/python -m pip wheel --quiet --disable-pip-version-check --no-deps --no-build-isolation \
+			-Cbuild-dir=$(MANYLINUX)/build -Ccmake.define.ACO_MANYLINUX=ON -w $(MANYLINUX)/untagged . || exit; \
+	done; \
+	auditwheel repair --plat manylinux_2_28_$(ARCH) --only-plat -w $(WHEELS) $(MANYLINUX)/untagged/*.whl
 
 test: setup $(VENV)/.test
 	$(PYTEST) $(ARGS)
@@ -37,7 +55,7 @@ test-spark: setup $(VENV)/.test $(VENV)/.spark
 fuzz: setup $(VENV)/.test
 	FUZZ_SEED=$(FUZZ_SEED) FUZZ_ROUNDS=$(FUZZ_ROUNDS) pytest -m '' tests/ingest/readers/json/test_fuzz.py $(ARGS)
 
-bench: setup $(VENV)/.full
+bench: setup $(VENV)/.test $(VENV)/.full
 	python -m benchmarks $(ARGS)
 
 bench-vllm: setup $(VLLM_ENV)/.created
@@ -74,8 +92,18 @@ $(VENV)/.created:
 	$(PIP) --upgrade 'pip>=25.1'
 	touch $@
 
-$(VENV)/.build $(VENV)/.test $(VENV)/.lint $(VENV)/.full $(VENV)/.spark: $(VENV)/.%: pyproject.toml $(VENV)/.created
+$(VENV)/.build $(VENV)/.test $(VENV)/.lint $(VENV)/.full $(VENV)/.spark $(VENV)/.wheel: $(VENV)/.%: pyproject.toml $(VENV)/.created
 	$(PIP) --group $*
+	touch $@
+
+# conda-forge's `specs` file would have every binary look for libraries in this folder.
+$(MANYLINUX)/gcc/.created:
+	$(CONDA) create -qy -p $(@D) -c conda-forge gxx_impl_linux-$(ARCH:x86_%=%)=12 sysroot_linux-$(ARCH:x86_%=%)=2.28
+	rm $(@D)/lib/gcc/*/*/specs
+	touch $@
+
+$(MANYLINUX)/python%/.created:
+	$(CONDA) create -qy -p $(@D) -c conda-forge 'python=$*.*=*_$(if $(filter 3.11 3.12,$*),cpython,cp$(subst .,,$*))'
 	touch $@
 
 $(VLLM_ENV)/.created: benchmarks/vllm_serving/environment.py | $(VENV)/.created
