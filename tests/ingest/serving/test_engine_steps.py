@@ -27,7 +27,20 @@ WORKER = "vllm/v1/worker/gpu_worker.py(362): execute_model"
     ],
 )
 def test_an_annotation_states_its_load(name, load):
-    assert (load_of(name) and astuple(load_of(name))) == load
+    assert (load_of(name) and astuple(load_of(name))[:6]) == load
+
+
+@pytest.mark.parametrize(
+    ("name", "sums"),
+    [
+        ("execute_6_context_1(sq5sk8sqsq25sqsk40)_generation_1(sq1sk9sqsq1sqsk9)", (17, 26, 49)),
+        ("step[DECODE bs=2 g_sq=2 g_sqsq=2 g_sqsk=30 g_sk=30]", (30, 2, 30)),
+        ("execute_context_1(5)_generation_1(1)", (None, None, None)),
+    ],
+)
+def test_a_detailed_annotation_states_the_work_of_attention(name, sums):
+    load = load_of(name)
+    assert (load.context_tokens, load.query_pairs, load.query_key_pairs) == sums
 
 
 def steps_of(events):

@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 
 from aco.analyze.fingerprints import fingerprint, is_memory_bound
+from aco.analyze.twin.paged_costs import EXPERTS
 from aco.analyze.twin.torch_costs import does_one_job
 
 # A product of unknown kind, one with a matrix of weights, a batch of products, a convolution, and
@@ -48,6 +49,8 @@ _FUSED = re.compile(r"triton|fused| \+ |PWN|_and_|rotary|rope|cache|multi_tensor
 @lru_cache(maxsize=1 << 12)
 def role_of_operator(name: str) -> str:
     """The role of a PyTorch operator or an ONNX node's type on a CPU."""
+    if name in EXPERTS:
+        return "E"
     namespace, _, own = name.rpartition("::")
     if namespace in ("", "aten") and (role := _OF_WORD.get(own.lower().rstrip("_"))):
         return role if not namespace or does_one_job(name) else VIEW

@@ -1,7 +1,6 @@
 """FLOPs and bytes of the operators that vLLM, SGLang and AMD's AITER register with PyTorch.
 
-The positions of the arguments follow each project's `torch_bindings.cpp` or its like. Attention
-over a paged cache and mixtures of experts have no formula: their work depends on tensors' values.
+The positions of the arguments follow each project's `torch_bindings.cpp` or its like.
 """
 
 import math

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ import pyarrow as pa
 
 from aco.analyze.device_time.host import ThreadKey
 from aco.analyze.twin.graphs import Graphs
+from aco.analyze.twin.paged_costs import PAGED
+from aco.analyze.twin.pass_lengths import PassLengths
 from aco.analyze.twin.tensors import Cost, cost_or_reason
 from aco.analyze.twin.torch_calls import Call
 from aco.analyze.twin.torch_costs import torch_formula
@@ -45,7 +48,7 @@ class Calls:
     """
 
     def __init__(self, bundle: Bundle, graphs: Graphs) -> None:
-        self._graphs = graphs
+        self._bundle, self._graphs = bundle, graphs
         self._codes: dict[Signature, int] = {}
         self._seen: dict[tuple[Any, ...], int] = {}
         # Why the cost is unknown, by the operator's name or the node's type.
@@ -99,10 +102,17 @@ class Calls:
                         yield thread, columns.take(own, axis=1)
             first_row += piece.num_rows
 
+    @cached_property
+    def _passes(self) -> PassLengths:
+        return PassLengths(self._bundle)
+
     def _signature_codes(self, rows: pa.Table) -> np.ndarray:
         """The code of each row's signature, or -1 if its cost is unknown."""
         keys = rows["pid"].chunk(0).fill_null(-1).dictionary_encode().indices.to_numpy()
-        keys = keys.astype(np.int64)
+        passes = np.full(rows.num_rows, -1)
+        if (is_paged := by_text(rows, "name", PAGED.__contains__)).any():
+            passes[is_paged] = self._passes.places_of(rows.filter(is_paged))
+        keys = keys.astype(np.int64) * (passes.max() + 2) + passes + 1
         for column in _SIGNATURE:
             texts = rows[column].chunk(0)
             if (int(keys.max()) + 1) * (len(texts.dictionary) + 1) >= 2**62:
@@ -117,6 +127,8 @@ class Calls:
             for name, column in zip(distinct.column_names, distinct.columns, strict=True)
         ]
         found = pa.table(plain, distinct.column_names).to_pylist()
+        for row, place in zip(found, passes[examples].tolist(), strict=True):
+            row["lengths"] = None if place < 0 else self._passes.lengths[place]
         return np.asarray(np.array([self._code(row) for row in found])[inverse])
 
     def _code(self, row: Mapping[str, Any]) -> int:
@@ -153,4 +165,5 @@ def _has_formula(name: str) -> bool:
 def _torch(row: Mapping[str, Any]) -> Cost:
     formula = torch_formula(row["name"])
     assert formula
-    return formula(Call(*(row[column] for column in _ARGUMENTS)))
+    shapes, types, strides, values = (row[column] for column in _ARGUMENTS)
+    return formula(Call(shapes, types, strides, values, row["lengths"]))

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from aco.analyze.twin.pass_lengths import Lengths
 from aco.analyze.twin.tensors import UNEXPECTED, Shape, Tensor, Unknown, at, listed, tensor_of
 
 _NOT_TENSORS = ("", "Scalar", "ScalarList", "GenericList")
@@ -12,12 +13,22 @@ class Call:
     """One call's arguments. `call[n]` is the tensor at position n, or raises Unknown."""
 
     def __init__(
-        self, shapes: str | None, types: str | None, strides: str | None, values: str | None
+        self,
+        shapes: str | None,
+        types: str | None,
+        strides: str | None,
+        values: str | None,
+        lengths: Lengths | None = None,
     ) -> None:
+        # Those of the forward pass around the call, if a server's annotation states them.
+        self.lengths = lengths
         self._shapes, self._types = listed(shapes), listed(types)
         self._strides, self._values = listed(strides), listed(values)
         if not self._shapes:
             raise Unknown("the trace has no shapes; take it with record_shapes=True")
+
+    def __len__(self) -> int:
+        return len(self._shapes)
 
     def __getitem__(self, index: int) -> Tensor:
         if not self.is_tensor(index):

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 from functools import cache, partial
 
+from aco.analyze.twin.paged_costs import EXPERTS, PAGED
 from aco.analyze.twin.serving_costs import SERVING
 from aco.analyze.twin.tensors import Cost, Tensor, broadcast, total_bytes
 from aco.analyze.twin.torch_calls import Call
@@ -115,7 +116,8 @@ def _formulas() -> dict[str, Formula]:
         for name in names.split()
         for in_place in ("", "_")
     }
-    return {f"aten::{name}": own for name, own in (aten | PRODUCTS).items()} | SERVING | EXTENSIONS
+    others = SERVING | EXTENSIONS | PAGED | EXPERTS
+    return {f"aten::{name}": own for name, own in (aten | PRODUCTS).items()} | others
 
 
 def torch_formula(name: str) -> Formula | None:
@@ -130,4 +132,4 @@ def does_one_job(name: str) -> bool:
 def only_moves_memory(name: str) -> bool:
     """Whether one of PyTorch's own operators is bound by memory at any size."""
     namespace, _, own = name.partition("::")
-    return namespace == "aten" and does_one_job(name) and own not in PRODUCTS
+    return namespace == "aten" and does_one_job(name) and not (own in PRODUCTS or name in EXPERTS)
