@@ -1,200 +1,235 @@
 """Waste planted in real models on the CPU: what aco says a mend saves, against what it does
 
-Each model runs on one thread. Its two forms take turns, and each counts with its best thread CPU
-time. aco sees a profile of the wasteful form only. If other work held the CPU meanwhile, the
-profile's times are first moved onto the thread's own clock, which is read around each module.
+Each model runs on one thread, and aco sees only PyTorch's own profile of the wasteful form. That
+form, the same again and each mend then take turns, and each round gives a saving in thread CPU
+time. Rounds are added until it is precise. ACO_ADVICE_SET=other takes other models and sizes.
 """
 
 import copy
 import ctypes
-import json
+import os
+import subprocess
+import sys
 import tempfile
 import time
 import warnings
-from functools import partial
+from collections import defaultdict
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import torch
 import transformers
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
-from transformers.models.llama import modeling_llama
 
 from aco.jobs.import_ import import_files
-from benchmarks.harness import best_of_interleaved, note, target
+from benchmarks.gpu_wastes import having
+from benchmarks.harness import ROOT, Estimate, median_of, target, time_interleaved
+from benchmarks.savings import judge
 
 SMOLLM, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"
-LAYERS, PROFILED_STEPS, ROUNDS = 2, 4, 15
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+LAYERS, PROFILED_STEPS, ROUNDS = 1, 10, 12
+# Rounds end when the interval is this share of the saving, or after this much CPU time.
+PRECISION, MOST_SECONDS = 0.3, 12
+M_TRIM_THRESHOLD, M_MMAP_MAX, HEAP_BYTES = -1, -4, 1 << 29
 
 
-def load(name, **options):
-    """The first layers of a pretrained model, without its head."""
-    return transformers.AutoModel.from_pretrained(
-        name, num_hidden_layers=LAYERS, dtype=torch.float32, **options
-    ).eval()
+def pretrained(name, **options):
+    """The first layer of a model, without its head."""
+    load = transformers.AutoModel.from_pretrained
+    return load(name, num_hidden_layers=LAYERS, dtype=torch.float32, **options).eval()
+
+
+def untrained(name, **settings):
+    family = getattr(transformers, f"{name}Model")
+    settings |= {"num_hidden_layers": LAYERS, "vocab_size": 1000}
+    return family(family.config_class(**settings)).eval()
+
+
+smollm, gpt2 = partial(pretrained, SMOLLM), partial(pretrained, GPT2)
+# The layers of Qwen2.5 0.5B, BERT and GPT-Neo 125M.
+qwen = partial(
+    untrained,
+    "Qwen2",
+    hidden_size=896,
+    intermediate_size=4864,
+    num_attention_heads=14,
+    num_key_value_heads=2,
+)
+bert = partial(untrained, "Bert")
+neo = partial(untrained, "GPTNeo", hidden_size=768, num_heads=12, attention_types=[[["global"], 1]])
 
 
 def runner(model, batch, length):
-    ids = torch.randint(0, 40_000, (batch, length), generator=torch.Generator().manual_seed(0))
-    return lambda: model(ids, use_cache=False)
+    ids = torch.randint(0, 1000, (batch, length), generator=torch.Generator().manual_seed(0))
+    return partial(model, ids, use_cache=False)
 
 
-def in_bf16(model):
-    """As models are served. The norms then also convert to fp32 and back."""
-    return model.to(torch.bfloat16)
+@cache
+def fused_kernels():
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["-O3", "-march=native", "-fassociative-math", "-fno-signed-zeros"]
+        flags += ["-fno-trapping-math", "-shared", "-fPIC", "-o", f"{folder}/fused.so"]
+        subprocess.run(["cc", ROOT / "benchmarks/fused.c", *flags, "-lm"], check=True)
+        return ctypes.CDLL(f"{folder}/fused.so")
 
 
-def eager_attention():
-    slow, fast = (load(SMOLLM, attn_implementation=kind) for kind in ("eager", "sdpa"))
-    return runner(slow, 1, 512), runner(fast, 1, 512)
+def call_fused(name, tensors, *numbers):
+    result = torch.empty_like(tensors[0])
+    pointers = (ctypes.c_void_p(tensor.data_ptr()) for tensor in (result, *tensors))
+    getattr(fused_kernels(), name)(*pointers, *numbers)
+    return result
 
 
-def unfused_rmsnorm(batch=16):
-    """Only a norm and two projections run."""
-    model = in_bf16(load(SMOLLM))
+def assert_alike(mended, plain):
+    torch.testing.assert_close(mended, plain, rtol=0.02, atol=0.05)
+
+
+def unfused_attention(model, *size):
+    slow, fast = (model(attn_implementation=kind) for kind in ("eager", "sdpa"))
+    return {"slow": runner(slow, *size), "sdpa": runner(fast, *size)}
+
+
+def unfused_rmsnorm(model, *size):
+    """Only a norm and two projections run. In bf16, as served, a norm also converts its tensor."""
+    model = model().bfloat16()
     plain, attention = model.layers[0].input_layernorm, model.layers[0].self_attn
-    fused = torch.compile(plain, dynamic=False)
-    hidden = torch.randn(batch, 128, model.config.hidden_size, dtype=torch.bfloat16)
+    hidden = torch.randn(*size, model.config.hidden_size, dtype=torch.bfloat16)
+    numbers = size[0] * size[1], hidden.shape[-1], ctypes.c_float(plain.variance_epsilon)
+
+    def fused(hidden):
+        return call_fused("rms_norm", [hidden, plain.weight], *numbers)
 
     def run(norm):
         normalised = norm(hidden)
         return attention.q_proj(normalised), attention.k_proj(normalised)
 
-    return lambda: run(plain), lambda: run(fused)
+    assert_alike(fused(hidden), plain(hidden))
+    norms = {"slow": plain, "fused": fused, "compiled": torch.compile(plain, dynamic=False)}
+    return {name: partial(run, norm) for name, norm in norms.items()}
 
 
-def unfused_rotary():
+def unfused_rotary(model, *size):
     """Only a block of attention runs: in the whole model, the saving is lost in the noise."""
-    model, plain = in_bf16(load(SMOLLM)), modeling_llama.apply_rotary_pos_emb
-    fused = torch.compile(plain, dynamic=False)
-    hidden = torch.randn(16, 32, model.config.hidden_size, dtype=torch.bfloat16)
-    angles = model.rotary_emb(hidden, torch.arange(32)[None])
+    model = model().bfloat16()
+    code = sys.modules[type(model).__module__]
+    hidden = torch.randn(*size, model.config.hidden_size, dtype=torch.bfloat16)
+    angles = model.rotary_emb(hidden, torch.arange(size[1])[None])
+    run = partial(model.layers[0].self_attn, hidden, angles, attention_mask=None)
 
-    def run():
-        model.layers[0].self_attn(hidden, position_embeddings=angles, attention_mask=None)
+    def fused(queries, keys, *angles):
+        return [
+            call_fused("rotary", [own, *angles], *size, own.shape[1], own.shape[3])
+            for own in (queries, keys)
+        ]
 
-    def mended():
-        modeling_llama.apply_rotary_pos_emb = fused
-        run()
-        modeling_llama.apply_rotary_pos_emb = plain
-
-    return run, mended
-
-
-def unfused_gelu():
-    slow, fast = (
-        load(GPT2, activation_function=kind) for kind in ("gelu_new", "gelu_pytorch_tanh")
-    )
-    return runner(slow, 2, 128), runner(fast, 2, 128)
+    heads = hidden.view(*size, -1, angles[0].shape[-1]).transpose(1, 2)
+    assert_alike(fused(heads, heads, *angles), code.apply_rotary_pos_emb(heads, heads, *angles))
+    return {"slow": run, "fused": having(run, code, "apply_rotary_pos_emb", fused)}
 
 
-def fp32_products():
-    slow = load(GPT2, activation_function="gelu")
-    return runner(slow, 2, 128), runner(in_bf16(copy.deepcopy(slow)), 2, 128)
+def unfused_gelu(model, *size):
+    slow, fast = (model(activation_function=kind) for kind in ("gelu_new", "gelu_pytorch_tanh"))
+    return {"slow": runner(slow, *size), "gelu": runner(fast, *size)}
 
 
-def slow_product():
+def fp32_products(model, *size):
+    slow = model()
+    return {"slow": runner(slow, *size), "bf16": runner(copy.deepcopy(slow).bfloat16(), *size)}
+
+
+def slow_product(model, *size):
     """One projection's weights are a strided view, as when sliced from an interleaved matrix."""
-    fast = load(SMOLLM)
+    fast = model()
     slow = copy.deepcopy(fast)
-    projection = slow.layers[1].mlp.gate_proj
+    projection = slow.layers[-1].mlp.gate_proj
     projection.weight.data = projection.weight.data.repeat_interleave(8, 1)[:, ::8]
-    return runner(slow, 1, 16), runner(fast, 1, 16)
+    return {"slow": runner(slow, *size), "contiguous": runner(fast, *size)}
 
 
-PLANTED = {
-    "unfused_attention": eager_attention,
-    "unfused_rmsnorm": unfused_rmsnorm,
-    "unfused_rotary": unfused_rotary,
-    "unfused_gelu": unfused_gelu,
-    "fp32_products": fp32_products,
-    "slow_product": slow_product,
+# Each has the function that plants its pattern, a model, a batch and a length.
+SETS = {
+    "usual": [
+        (unfused_attention, smollm, 1, 512),
+        (unfused_rmsnorm, smollm, 16, 128),
+        (unfused_rmsnorm, smollm, 2, 128),
+        (unfused_rotary, smollm, 16, 32),
+        (unfused_gelu, gpt2, 2, 128),
+        (fp32_products, partial(gpt2, activation_function="gelu"), 2, 128),
+        (slow_product, smollm, 1, 16),
+    ],
+    "other": [
+        (unfused_attention, bert, 1, 512),
+        (unfused_attention, qwen, 1, 768),
+        (unfused_rmsnorm, qwen, 3, 700),
+        (unfused_rmsnorm, qwen, 1, 40),
+        (unfused_rotary, qwen, 12, 48),
+        (unfused_rotary, qwen, 1, 24),
+        (unfused_gelu, neo, 1, 400),
+        (fp32_products, bert, 4, 64),
+        (slow_product, qwen, 1, 8),
+    ],
 }
 
 
 def bottleneck_of(step, folder):
-    clocks, file = [], folder / "trace.json"
-
-    def read_clocks(*_):
-        clocks.append((time.time_ns(), time.thread_time_ns()))
-
     schedule = torch.profiler.schedule(wait=0, warmup=1, active=PROFILED_STEPS, repeat=1)
-    with (
-        torch.profiler.profile(record_shapes=True, schedule=schedule) as profile,
-        register_module_forward_pre_hook(read_clocks),
-        register_module_forward_hook(read_clocks),
-    ):
+    with torch.profiler.profile(record_shapes=True, schedule=schedule) as profile:
         for _ in range(PROFILED_STEPS + 1):
             step()
             profile.step()
-    profile.export_chrome_trace(str(file))
-    wall_ns, cpu_ns = np.array(clocks).T
-    if np.ptp(wall_ns) > 1.1 * np.ptp(cpu_ns):
-        note("the host is loaded, so the profile is on the CPU clock", "")
-        move_onto_cpu_clock(file, wall_ns, cpu_ns)
+    profile.export_chrome_trace(str(file := folder / "trace.json"))
     return import_files([file], str(folder), False, lambda *_: None).summary().bottleneck
 
 
-def move_onto_cpu_clock(file, wall_ns, cpu_ns):
-    """Take the time lost between two readings out of the longest stretches without an event."""
-    trace = json.loads(file.read_text())
-    trace["traceEvents"] = events = [own for own in trace["traceEvents"] if own["ph"] == "X"]
-    edges = np.array(
-        [(own["ts"] * 1000, (own["ts"] + own["dur"]) * 1000) for own in events]
-    ).round()
-    readings = wall_ns - trace["baseTimeNanoseconds"]
-    moments = np.unique([*edges.ravel(), *readings])
-    lengths, places = np.diff(moments), np.searchsorted(moments, readings)
-    for first, last, lost_ns in zip(places, places[1:], np.diff(wall_ns - cpu_ns), strict=False):
-        own = lengths[first:last]
-        # Cut the longest down to one level, which leaves the time that the thread really ran.
-        if lost_ns > 0 and len(own):
-            longest = np.sort(own)[::-1]
-            level = ((np.cumsum(longest) - lost_ns) / np.arange(1, len(own) + 1)).max()
-            np.minimum(own, max(level, 1), out=own)
-    moved = np.append(0, np.cumsum(lengths.round()))[np.searchsorted(moments, edges)] / 1000
-    for event, (start, end) in zip(events, moved.tolist(), strict=True):
-        event["ts"], event["dur"] = start, round(end - start, 3)
-    file.write_text(json.dumps(trace))
+def time_until_precise(sides):
+    sides = {name: (1, lambda _, step=step: step()) for name, step in sides.items()}
+    times, until, is_precise = defaultdict(list), time.thread_time() + MOST_SECONDS, False
+    while not is_precise and time.thread_time() < until:
+        for name, own in time_interleaved(sides, ROUNDS).items():
+            times[name] += own
+        mends = sides.keys() - {"slow", "again"}
+        savings = [median_of(1 - np.divide(times[name], times["slow"])) for name in mends]
+        is_precise = all(own.high - own.low <= PRECISION * abs(own.value) for own in savings)
+    return times
 
 
-def trial(pattern, plant, folder, may_be_silent=False):
-    """Returns whether aco named the pattern, and whether its saving was within 2x.
+def trial(plant, model, batch, length, folder):
+    """Returns whether aco named the pattern, and the outcome of each mend that it advised."""
+    pattern, sides = plant.__name__, plant(model, batch, length)
+    sides["slow"]()
+    found = bottleneck_of(sides["slow"], folder)
+    actions = [item.action for item in found.advice if item.pattern == pattern]
+    if not any("compile it" in action for action in actions):
+        sides.pop("compiled", None)
+    for step in sides.values():
+        step()
+    times = time_until_precise(sides | {"again": sides["slow"]})
+    label = f"{pattern} {batch}x{length}"
+    mends = [name for name in sides if name != "slow"]
+    return bool(actions), [judge(f"{label}, {own}", pattern, found, times, own) for own in mends]
 
-    With `may_be_silent`, to give no advice counts as within.
-    """
-    slow, fast = plant()
-    slow(), fast()
-    found = bottleneck_of(slow, folder)
-    best = best_of_interleaved(
-        {"slow": (1, lambda _: slow()), "fast": (1, lambda _: fast())}, ROUNDS
-    )
-    saved = 1 - best["fast"] / best["slow"]
-    item = next((item for item in found.advice if item.pattern == pattern), None)
-    if item is None:
-        note(f"{pattern}: not named; mending saved", f"{saved:.1%}")
-        return False, may_be_silent
-    said = item.saves_ns / found.basis_ns
-    note(f"{pattern}: aco said {said:.1%}; mending saved", f"{saved:.1%}")
-    return True, said / 2 <= saved <= said * 2
+
+def keep_memory():
+    """As a server's allocator does. Otherwise page faults come and go by chance."""
+    library = ctypes.CDLL(None)
+    library.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+    library.mallopt(M_MMAP_MAX, 0)
+    np.ones(HEAP_BYTES, np.uint8)
 
 
 def run():
     torch.set_num_threads(1)
-    # As a server's allocator does, keep freed memory. Otherwise page faults come and go by chance.
-    ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 1 << 30)
-    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 32 << 20)
+    torch.manual_seed(0)
+    keep_memory()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    cases = SETS[os.environ.get("ACO_ADVICE_SET", "usual")]
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         with torch.no_grad():
-            results = [trial(*entry, Path(scratch)) for entry in PLANTED.items()]
-            # At 256 tokens, the call of a compiled norm costs about as much as fusing saves.
-            note("the same RMSNorm at 256 tokens, not 2,048", "")
-            small = partial(unfused_rmsnorm, batch=2)
-            _, is_right = trial("unfused_rmsnorm", small, Path(scratch), may_be_silent=True)
-    named, within = (sum(column) for column in zip(*results, strict=True))
-    target("planted wastes that aco names", named, at_least=len(PLANTED), digits=0)
-    target("savings within 2x of what aco said", within, at_least=len(PLANTED), digits=0)
-    target("a short chain gets no advice, or a right one", int(is_right), at_least=1, digits=0)
+            results = [trial(*case, Path(scratch)) for case in cases]
+    outcomes = [outcome for _, own in results for outcome in own]
+    met, possible = outcomes.count("met"), len(outcomes) - outcomes.count("MISSED")
+    named = sum(is_named for is_named, _ in results)
+    target("planted wastes that aco names", named, at_least=len(cases), digits=0)
+    within = Estimate(met, met, possible)
+    target("savings within 2x of what aco said", within, at_least=len(outcomes), digits=0)

@@ -85,7 +85,7 @@ def _rate(evidence: Evidence, sequence: Sequence) -> list[_Rated]:
                 label=" ".join([signature.op_type or signature.name, *sizes]),
                 cost=operator.cost,
                 precision=precision_on(operator, ceilings),
-                each_ns=each_ns if sequence.on_gpu else float(sequence.own_ns[longest]),
+                each_ns=each_ns if sequence.on_gpu else float(sequence.own_ns[members].mean()),
             )
         )
     return rated

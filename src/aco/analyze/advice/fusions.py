@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aco.analyze.advice.fused_times import Runs, attention_ns, one_pass_ns
 from aco.analyze.advice.item import Advice, duration, quoted, times
 from aco.analyze.advice.roles import OTHER, PRODUCTS, SMALL, role_of_kernel
 from aco.analyze.advice.sequence import Evidence, Sequence
@@ -16,8 +17,11 @@ _FEWEST_REPEATS = 2
 _MOST_OTHER_CHAINS = 3
 _SHOWN_MEMBERS = 8
 _COMPILE = "compile it with `torch.compile`"
-# What a call of a compiled function costs the CPU in guards and wrappers, with caches gone cold.
-_COMPILED_CALL_NS = 100_000
+_COMPILE_ALL = "compile the whole model with `torch.compile`"
+# A call of a compiled function costs the host up to this in guards and wrappers. A chain is worth
+# compiling by itself only if it saves twice as much.
+_COMPILED_CALL_NS = 250_000
+_Span = tuple[int, int]
 
 
 class _Chain(NamedTuple):
@@ -28,8 +32,6 @@ class _Chain(NamedTuple):
     # What replaces it in PyTorch, and in ONNX.
     in_pytorch: str
     in_onnx: str
-    # How many runs one call of the compiled function would hold.
-    runs_in_a_call: int = 1
 
 
 # The first to match a kernel takes it.
@@ -52,16 +54,15 @@ _CHAINS = [
         "unfused_rmsnorm",
         "RMSNorm",
         r"y?[pm]raq+d?[md]y?m?",
-        f"{_COMPILE}, or on a GPU call `torch.nn.functional.rms_norm`",
+        f"{_COMPILE}, or call a fused kernel, as `torch.nn.functional.rms_norm` is on a GPU",
         "export `RMSNormalization` with opset 23, or turn on graph optimisation",
     ),
     _Chain(
         "unfused_rotary",
         "rotary embedding",
         r"m?[yc]{0,3}ny?c[yc]{0,3}m{1,2}y?a|y?mmsmmay?c",
-        f"{_COMPILE}, or call a fused rotary kernel",
+        f"call a fused rotary kernel, or {_COMPILE_ALL}",
         "export `RotaryEmbedding` with opset 23",
-        runs_in_a_call=2,  # The queries' and the keys'.
     ),
     _Chain(
         "unfused_gelu",
@@ -102,103 +103,88 @@ def find_fusions(evidence: Evidence) -> Iterator[Advice]:
     for chain in _CHAINS:
         if chain.pattern == "unfolded_batch_norm" and sequence.is_training:
             continue
-        runs = [np.arange(*match.span()) for match in re.finditer(chain.roles, text)]
-        runs = [run for run in runs if lanes[run[0]] == lanes[run[-1]]]
-        # Products stay, and may belong to the next chain too.
-        runs = [run[~sequence.has_role(PRODUCTS + "l", run)] for run in runs]
+        spans = [match.span() for match in re.finditer(chain.roles, text)]
+        spans = [(start, end) for start, end in spans if lanes[start] == lanes[end - 1]]
         letters = np.frombuffer(text.encode(), np.uint8).copy()
-        for alike in _grouped(chain, runs, text):
+        for alike in _grouped(chain, spans, text):
             if len(alike) >= _FEWEST_REPEATS:
-                letters[np.concatenate(alike)] = ord(OTHER)
-                yield _advice(evidence, sequence, chain, alike)
+                whole = Runs.between(*np.array(alike).T)
+                # Products stay, and may belong to the next chain too.
+                runs = whole.only(~sequence.has_role(PRODUCTS + "l", whole.members))
+                letters[runs.members] = ord(OTHER)
+                yield _advice(evidence, sequence, chain, runs, whole)
         text = letters.tobytes().decode()
 
 
-def _grouped(chain: _Chain, runs: list[np.ndarray], text: str) -> list[list[np.ndarray]]:
+def _grouped(chain: _Chain, spans: list[_Span], text: str) -> list[list[_Span]]:
     """All runs of a known chain are one finding. Other runs are grouped by their operators."""
     if chain.pattern != "unfused_elementwise":
-        return [runs]
+        return [spans]
     found = defaultdict(list)
-    for run in runs:
-        roles = frozenset(text[run[0] : run[-1] + 1])
+    for start, end in spans:
+        roles = frozenset(text[start:end])
         # Copies in a row are of different tensors, and have nothing to share.
         if roles - set("yc"):
-            found[roles].append(run)
+            found[roles].append((start, end))
     return sorted(found.values(), key=len, reverse=True)[:_MOST_OTHER_CHAINS]
 
 
 def _advice(
-    evidence: Evidence, sequence: Sequence, chain: _Chain, runs: list[np.ndarray]
+    evidence: Evidence, sequence: Sequence, chain: _Chain, runs: Runs, whole: Runs
 ) -> Advice:
-    members, lengths = np.concatenate(runs), np.array([len(run) for run in runs])
-    firsts = np.cumsum(lengths) - lengths
-    own_ns = np.add.reduceat(sequence.own_ns[members], firsts)
-    is_onnx = evidence.workload.basis == "nodes" or bool(evidence.workload.graphs)
-    how = chain.in_onnx if is_onnx else chain.in_pytorch
-    if not is_onnx and sequence.on_gpu and not _is_pytorch(sequence, members):
-        how = "replace them with one kernel"
-    fused_ns = np.minimum(_fused_times(evidence, sequence, chain, members, firsts), own_ns)
-    # With its call, a short run takes longer than before, which counts against what others save.
-    is_compiled = _COMPILE in how and not sequence.on_gpu
-    call_ns = is_compiled * _COMPILED_CALL_NS / chain.runs_in_a_call
-    fused_ns = fused_ns + call_ns
+    """`runs` are the steps that go, and `whole` has the products among them too."""
+    if chain.pattern == "unfused_attention":
+        runs = whole
+    own_ns = runs.total(sequence.own_ns[runs.members])
+    fused_ns = np.minimum(_fused_times(evidence, sequence, chain, runs), own_ns)
     # Each kernel that goes takes the wait for its launch with it. While the host sets the pace, the
     # kernel that stays takes as long as the host needs for one.
-    stays = chain.pattern not in ("unfused_attention", "unfolded_batch_norm")
-    waits_ns = np.add.reduceat(sequence.waited_ns[members], firsts) * (1 - stays / lengths)
-    saved_ns = float((own_ns - fused_ns + waits_ns).sum())
-    # The calls can cost twice as much, and a profiler makes small operators look slower.
-    if saved_ns < call_ns * len(runs):
-        saved_ns = 0
+    stays = chain.pattern != "unfolded_batch_norm"
+    waits_ns = runs.total(sequence.waited_ns[runs.members]) * (1 - stays / runs.lengths)
+    if not sequence.on_gpu:
+        waited_ns = sequence.waited_ns[runs.members]
+        waits_ns = runs.total(waited_ns) - waited_ns[runs.firsts]
+    saved_ns = own_ns - fused_ns + waits_ns
 
-    usual = runs[int(np.argsort(lengths, kind="stable")[len(runs) // 2])]
+    is_onnx = evidence.workload.basis == "nodes" or bool(evidence.workload.graphs)
+    how = chain.in_onnx if is_onnx else chain.in_pytorch
+    if not is_onnx and sequence.on_gpu and not _is_pytorch(sequence, runs.members):
+        how = "replace them with one kernel"
+    # A GPU that has work queued hides the call.
+    is_exposed = not sequence.on_gpu or 2 * sequence.is_paced[runs.members].mean() > 1
+    if is_exposed and saved_ns.mean() < 2 * _COMPILED_CALL_NS:
+        how = how.replace(_COMPILE, _COMPILE_ALL)
+    middle = int(np.argsort(runs.lengths, kind="stable")[len(runs) // 2])
+    usual = runs.members[runs.firsts[middle] :][: runs.lengths[middle]]
     steps = [_step_name(sequence, member) for member in usual[:_SHOWN_MEMBERS].tolist()]
     listed = ", ".join(steps + ["…"] * (len(usual) > _SHOWN_MEMBERS))
-    where = sequence.where(members) or f" ({sequence.named(members, 3)})"
+    where = sequence.where(runs.members) or f" ({sequence.named(runs.members, 3)})"
     after = f"{duration(fused_ns.mean())} when fused" if fused_ns.any() else "nothing when fused"
     return sequence.advice(
-        members,
-        saved_ns,
+        runs.members,
+        float(saved_ns.sum()),
         pattern=chain.pattern,
         cause="memory_kernels",
         with_waits=True,
         action=f"Fuse the {chain.title}{where}: {how}.",
         evidence=(
             f"{listed} ran {times(len(runs))}{'' if stays else ' beside the products'}, "
-            f"{sequence.share(members)}: {duration(own_ns.mean())} each time, against {after}."
+            f"{sequence.share(runs.members)}: {duration(own_ns.mean())} each time, against {after}."
         ),
     )
 
 
-def _fused_times(
-    evidence: Evidence, sequence: Sequence, chain: _Chain, members: np.ndarray, firsts: np.ndarray
-) -> np.ndarray:
+def _fused_times(evidence: Evidence, sequence: Sequence, chain: _Chain, runs: Runs) -> np.ndarray:
     """What is left of each run's time once it is fused."""
-    own_ns = sequence.own_ns[members]
-    if chain.pattern == "unfolded_batch_norm" or (
-        chain.pattern == "unfused_attention" and sequence.on_gpu
-    ):
-        return np.zeros(len(firsts))
+    if chain.pattern == "unfolded_batch_norm":
+        return np.zeros(len(runs))
     if chain.pattern == "unfused_attention":
-        # A CPU has no idle unit in which to hide the exponentials.
-        return np.asarray(np.add.reduceat(own_ns * sequence.has_role("S", members), firsts) / 2)
-    # One pass reads and writes about as much as the chain's largest step does.
-    longest_ns = np.maximum.reduceat(own_ns, firsts).astype(float)
+        return attention_ns(evidence, sequence, runs)
     if chain.pattern == "unfused_elementwise":
         # Only their order suggests that these work on the same tensors.
-        return np.asarray(np.maximum(longest_ns, np.add.reduceat(own_ns, firsts) / 2))
-    if sequence.on_gpu and (ceilings := evidence.workload.known_ceilings):
-        sizes = np.array([*(own.cost.bytes for own in evidence.workload.operators), np.nan])
-        largest = np.fmax.reduceat(sizes[sequence.costed[members]], firsts)
-        at_roofline_ns = largest / ceilings.bandwidth.sustained_per_s * 1e9
-        shortest_ns = np.minimum.reduceat(own_ns, firsts)
-        return np.asarray(np.fmin(longest_ns, at_roofline_ns + shortest_ns))
-    if sequence.on_gpu:
-        return longest_ns
-    # On a CPU one step can be slow for reasons of its own, such as faulting in its result.
-    others = np.maximum(np.diff(firsts, append=len(members)) - 1, 1)
-    mean_ns = (np.add.reduceat(own_ns, firsts) - longest_ns) / others
-    return np.asarray(np.minimum(longest_ns, 2 * mean_ns))
+        own_ns = sequence.own_ns[runs.members]
+        return np.asarray(np.maximum(runs.most(own_ns), runs.total(own_ns) / 2))
+    return one_pass_ns(evidence, sequence, runs)
 
 
 def _step_name(sequence: Sequence, member: int) -> str:

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from aco.analyze.advice.item import Advice, quoted
 from aco.analyze.advice.roles import OTHER, VIEW, role_of_kernel, role_of_operator
+from aco.analyze.advice.usual_times import usual_times
 from aco.analyze.attribution.chain import Chain
 from aco.analyze.attribution.labels import NONE, Labels, sums_by
 from aco.analyze.attribution.layers import LayerTree, layers_around
@@ -29,6 +30,8 @@ from aco.store.bundle import Bundle
 # A workload repeats itself, so this many pieces from its middle stand for all.
 _MOST_PIECES = 100_000
 _LISTED = 5
+# An operator of no known role that takes longer than this does work of its own.
+_LONGEST_VIEW_NS = 50_000
 # A layer is named with its parent if both are shorter than this.
 _LONGEST_TAIL = 50
 _NUMBER = re.compile(r"(?<=[._/])\d+\b")
@@ -50,7 +53,8 @@ class Sequence:
     # Its index in `SessionWork.pieces`.
     places: np.ndarray
     own_ns: np.ndarray
-    # How long the device waited for its launch, and whether it waited for the next one's.
+    # How long the device waited for its launch, and whether it waited for the next one's. On a CPU,
+    # the first is the time of the views and wrappers before it.
     waited_ns: np.ndarray
     is_paced: np.ndarray
     kernels: Labels
@@ -171,10 +175,17 @@ def sequence_of(
         waited_ns = gaps * is_late
         lanes = [integers(rows, key) for key in ("rank", "pid", "device", "stream")]
     else:
-        own_ns, lanes = _usual_times(own_ns, costed), threads_of(rows)
+        lanes = threads_of(rows)
     roles = _roles(kernels, operators)
     order = np.lexsort([integers(rows, "start_ns"), *lanes])
-    order = order[roles[order] != ord(VIEW)]
+    if not on_gpu and (costed >= 0).any():
+        kinds, is_fixed = _kinds(roles[order], operators.codes[order], costed[order])
+        own_ns[order] = usual_times(own_ns[order], kinds, is_fixed)
+    is_view = roles[order] == ord(VIEW)
+    if not on_gpu:
+        calls_ns = np.cumsum(own_ns[order] * (is_view & (own_ns[order] <= _LONGEST_VIEW_NS)))
+        waited_ns[order[~is_view]] = np.diff(calls_ns[~is_view], prepend=0)
+    order = order[~is_view]
     if not own_ns[order].any():
         return None
     is_last = np.append(np.any([np.diff(lane[order]) != 0 for lane in lanes], axis=0), True)
@@ -185,7 +196,7 @@ def sequence_of(
         places=places[order],
         own_ns=own_ns[order],
         waited_ns=waited_ns[order],
-        is_paced=np.append(waited_ns[order][1:] > 0, False) & ~is_last,
+        is_paced=np.append(waited_ns[order][1:] > 0, False) & ~is_last & on_gpu,
         kernels=kernels[order],
         operators=operators[order],
         layers=_layers(bundle, workload, chain, rows, places)[order],
@@ -194,13 +205,21 @@ def sequence_of(
     )
 
 
-def _usual_times(own_ns: np.ndarray, costed: np.ndarray) -> np.ndarray:
-    """Give each call the lower quartile of its kind, so that preempted calls do not count."""
-    usual_ns = own_ns.copy()
-    for (index,), rows in groups(costed).items():
-        if index >= 0:
-            usual_ns[rows] = np.quantile(own_ns[rows], 1 / 4)
-    return usual_ns
+def _kinds(
+    roles: np.ndarray, operators: np.ndarray, costed: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A number for each kind of call, in order of time, and whether shapes fix its work.
+
+    A copy's shapes do not tell its layout, and some operators have no known shapes. These are told
+    apart by the last known call before them.
+    """
+    is_known = costed >= 0
+    last = np.maximum.accumulate(np.where(is_known, np.arange(len(costed)), -1))
+    before = np.append(costed, -1)[np.append(-1, last[:-1])]
+    before[is_known & (roles != ord("y"))] = -1
+    sizes = (operators.max() + 2, costed.max() + 2, costed.max() + 2)
+    kinds = np.ravel_multi_index((operators + 1, costed + 1, before + 1), sizes)
+    return kinds, is_known | (roles == ord("c"))
 
 
 def _roles(kernels: Labels, operators: Labels) -> np.ndarray:

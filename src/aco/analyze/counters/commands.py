@@ -47,7 +47,8 @@ def collecting_command(bundle: Bundle, kernels: Sequence[str]) -> str | None:
         # The names in trtexec's profile are those of layers, and would match no kernel.
         chosen = "" if has_engine_layers(bundle) else chosen
         return (
-            f"ncu {chosen}--launch-count 100 "
+            # By default ncu lowers the GPU's clocks, for every program on it.
+            f"ncu {chosen}--launch-count 100 --clock-control none "
             f"{' '.join(f'--section {name}' for name in _NVIDIA_SECTIONS)} --target-processes all "
             "--csv --page raw --log-file counters.csv YOUR_PROGRAM && aco import counters.csv"
         )

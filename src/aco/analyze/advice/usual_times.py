@@ -1,0 +1,38 @@
+"""What a CPU's operators take when nothing disturbs them.
+
+Other programs preempt a thread, and a profiler's own allocations make tensors land in fresh pages.
+Both only add time, and neither falls evenly on the operators.
+"""
+
+import numpy as np
+
+from aco.arrays.integers import groups
+
+# A scheduler runs a thread for at least about this long before it preempts it.
+_SLICE_NS = 1_000_000
+_FEWEST_PAUSES = 5
+
+
+def usual_times(own_ns: np.ndarray, kinds: np.ndarray, is_fixed: np.ndarray) -> np.ndarray:
+    """Give each call the time of its kind: the least if its work `is_fixed`, else the median.
+
+    On a loaded host every call of a long operator is preempted. Those are shortened by as much as
+    the short operators show that the thread was paused.
+    """
+    usual_ns, mean_ns = own_ns.astype(float), own_ns.astype(float)
+    ran_ns = paused_ns = pauses = 0.0
+    for rows in groups(kinds).values():
+        times = own_ns[rows]
+        usual = times.min() if is_fixed[rows[0]] else np.sort(times)[(len(rows) - 1) // 2]
+        usual_ns[rows], mean_ns[rows] = usual, times.mean()
+        is_paused = times - usual >= _SLICE_NS
+        # What slows most calls of a short operator is no preemption.
+        if is_fixed[rows[0]] and usual < _SLICE_NS and 2 * is_paused.sum() <= len(rows):
+            ran_ns += np.where(is_paused, usual, times).sum()
+            paused_ns += (times - usual)[is_paused].sum()
+            pauses += is_paused.sum()
+    if pauses >= _FEWEST_PAUSES and ran_ns:
+        unbroken_ns = max(ran_ns / pauses, _SLICE_NS)
+        unpaused_ns = mean_ns * ran_ns / (ran_ns + paused_ns)
+        usual_ns = np.minimum(usual_ns, np.maximum(unpaused_ns, unbroken_ns))
+    return np.asarray(usual_ns.round().astype(np.int64))
