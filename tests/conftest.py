@@ -7,6 +7,8 @@ from hypothesis import settings
 import aco
 from aco.host.gpus import vendors
 
+pytest_plugins = ["support.time_limits"]
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # For fixtures of a wider scope than own_folders. No test may reach a daemon that it did not start.
 os.environ["ACO_SOCKET"] = "off"

@@ -10,7 +10,7 @@ from werkzeug.serving import make_server
 
 from aco.dashboard.app import create_app
 from aco.dashboard.catalog import Catalog
-from support.programs import need
+from support.programs import PATIENCE_S, join, need
 
 HOSTILE = '</script><img src=x onerror="alert(1)"> \'`--> {{7*7}} [bold] \x1b[2J'
 SHOWN = HOSTILE.replace("\x1b", "\\x1b")
@@ -62,7 +62,7 @@ def chromium():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=_QUIET)
         page = browser.new_page()
-        page.set_default_timeout(90_000)
+        page.set_default_timeout(PATIENCE_S * 1000)
         yield Visitor(page)
         browser.close()
 
@@ -78,7 +78,7 @@ def serving(lake, socket="no-daemon"):
         yield f"http://127.0.0.1:{server.port}/"
     finally:
         server.shutdown()
-        thread.join()
+        join(thread)
 
 
 def drawn(page):

@@ -14,7 +14,7 @@ from aco.daemon.engine.engine import Engine
 from aco.daemon.engine.types import EngineOptions
 from aco.spool.assemble import assemble
 from aco.store.metadata import Incident, now_ns
-from support.programs import sessions, wait_for, write_program
+from support.programs import PATIENCE_S, read_line, sessions, wait_for, write_program
 
 # Short, since a socket's path has at most 107 bytes.
 SOCKET = "socket"
@@ -27,7 +27,9 @@ def steps(count, name="request"):
 
 def served():
     # There is no session until some thread has begun a step.
+    deadline = time.monotonic() + 240
     while not (session := aco.flush()) or "lake" not in session.parts:
+        assert time.monotonic() < deadline, "the daemon did not take the session"
         time.sleep(0.01)
 
 for line in sys.stdin:
@@ -94,7 +96,7 @@ def running(command, **arguments):
 def daemon(**options):
     """An engine in a process of its own, which can be stopped and killed."""
     with running([sys.executable, "-c", _DAEMON, repr({"probes": False} | options)]) as process:
-        assert process.stdout.readline() == "\n"
+        assert read_line(process.stdout) == "\n"
         yield process
 
 
@@ -107,13 +109,13 @@ class Client:
 
     def __call__(self, line):
         self.tell(line)
-        answer = self.process.stdout.readline()
+        answer = read_line(self.process.stdout)
         assert answer, "the client has ended"
         return answer.strip()
 
     def end(self):
         self.process.stdin.close()
-        assert self.process.wait(60) == 0
+        assert self.process.wait(PATIENCE_S) == 0
 
 
 @contextmanager

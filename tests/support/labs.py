@@ -10,7 +10,7 @@ from pathlib import Path
 from aco.config.run_config import KNOBS, LabOptions
 from aco.lab.knobs.bench import MeasuredProgram
 from aco.lab.laboratory import open_lab
-from support.programs import need
+from support.programs import PATIENCE_S, need
 
 NOTHING_HOST_WIDE = "--lab-skip=governor,boost,gpu_clock"
 CPUS = sorted(os.sched_getaffinity(0))
@@ -78,7 +78,7 @@ def knob(lab, name):
 
 def output_in(lab, script):
     with lab.spawn(["sh", "-c", script], stdout=subprocess.PIPE) as child:
-        return child.stdout.read().decode().strip()
+        return child.communicate(timeout=PATIENCE_S)[0].decode().strip()
 
 
 @contextmanager

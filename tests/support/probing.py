@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 
 from aco.collect.probes import try_probes
-from support.programs import need, rows, wait_for
+from support.programs import join, need, read_line, rows, wait_for
 
 MS = 10**6
 CPU = min(os.sched_getaffinity(0))
@@ -25,7 +25,7 @@ HELPERS = """
             for offset in range(0, len(memory), mmap.PAGESIZE):
                 memory[offset] = 1
     def wait_for_probes():
-        deadline = time.monotonic() + 60
+        deadline = time.monotonic() + 240
         lease = aco.flush() / "spool/probes"
         while not lease.exists() or not lease.read_text():
             assert time.monotonic() < deadline
@@ -67,7 +67,7 @@ def in_thread(work):
     results = []
     thread = threading.Thread(target=lambda: results.append(work()))
     thread.start()
-    thread.join()
+    join(thread)
     # join returns a little before the kernel's thread ends.
     wait_for(lambda: not Path(f"/proc/self/task/{thread.native_id}").exists())
     return thread.native_id, *results
@@ -82,7 +82,7 @@ def rival(name, loop):
     )
     with subprocess.Popen([sys.executable, "-S", "-c", source], stdout=subprocess.PIPE) as process:
         try:
-            process.stdout.readline()
+            read_line(process.stdout)
             yield process.pid
         finally:
             process.kill()

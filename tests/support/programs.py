@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import select
 import subprocess
 import sys
 import textwrap
@@ -14,6 +15,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 ACO = [sys.executable, "-m", "aco"]
+# How long any one wait may last. It is reached only by a fault, so it allows for a very slow host.
+PATIENCE_S = 300
 
 
 def need(present, what):
@@ -36,7 +39,7 @@ def write_program(source, name="program.py"):
     return [sys.executable, name]
 
 
-def run(command, status=0, timeout=120, **variables):
+def run(command, status=0, timeout=PATIENCE_S, **variables):
     result = subprocess.run(
         [str(word) for word in command],
         capture_output=True,
@@ -102,12 +105,36 @@ def paths(session):
     return sorted(map(path, spans.values()))
 
 
-def wait_for(condition, seconds=60, pause=0.02):
+def wait_for(condition, seconds=PATIENCE_S, pause=0.02):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(pause)
     return result
+
+
+def read_line(pipe, seconds=PATIENCE_S):
+    """As `pipe.readline()`, but fails if the line does not come in time."""
+    deadline = time.monotonic() + seconds
+    arrivals = select.poll()
+    arrivals.register(pipe, select.POLLIN)
+    os.set_blocking(pipe.fileno(), False)
+    try:
+        # Python's buffer may have the line already.
+        line = pipe.readline()
+        while line[-1:] not in ("\n", b"\n"):
+            assert arrivals.poll(max(deadline - time.monotonic(), 0) * 1000), "timed out"
+            if not (more := pipe.readline()):
+                break
+            line += more
+        return line
+    finally:
+        os.set_blocking(pipe.fileno(), True)
+
+
+def join(thread):
+    thread.join(PATIENCE_S)
+    assert not thread.is_alive(), "timed out"
 
 
 def ring_files():

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from aco.jobs.daemon_requests import daemon_status
 from aco.store.metadata import read_metadata
-from support.programs import ROOT, wait_for
+from support.programs import PATIENCE_S, ROOT, read_line, wait_for
 
 COLLECT = [str(Path(sys.executable).with_name("aco-collect"))]
 
@@ -36,7 +36,7 @@ class Client:
     def do(self, expression):
         """Evaluates it in faults/served.py."""
         self.send(expression)
-        return json.loads(self.process.stdout.readline())
+        return json.loads(read_line(self.process.stdout))
 
     def trouble(self, call, waits=True):
         """Calls a function of troubled.py."""
@@ -44,7 +44,7 @@ class Client:
 
     def leave(self):
         self.process.stdin.close()
-        assert self.process.wait(60) == 0
+        assert self.process.wait(PATIENCE_S) == 0
         self.process.stdout.close()
 
 
@@ -93,7 +93,7 @@ class Daemon:
 
     def stop(self):
         self.process.terminate()
-        assert self.process.wait(60) == 0, self.log
+        assert self.process.wait(PATIENCE_S) == 0, self.log
 
     @property
     def log(self):
@@ -117,10 +117,10 @@ class Daemon:
             notices = [own for own in self.status().incidents if own.trigger == trigger]
             return next((own for own in notices if own.labels.get("service") == service), None)
 
-        return wait_for(found, 120, pause)
+        return wait_for(found, pause=pause)
 
     def get(self, path):
-        connection = http.client.HTTPConnection(self.status().listen, timeout=30)
+        connection = http.client.HTTPConnection(self.status().listen, timeout=PATIENCE_S)
         try:
             connection.request("GET", path)
             response = connection.getresponse()
@@ -159,7 +159,7 @@ def receiving(*statuses, gate=None):
             body = self.rfile.read(int(self.headers["Content-Length"] or 0))
             received.append((self.path, json.loads(body or "null")))
             if gate:
-                gate.wait()
+                gate.wait(PATIENCE_S)
             self.send_response(statuses.pop(0) if statuses else 200)
             self.send_header("Location", "/elsewhere")
             self.end_headers()

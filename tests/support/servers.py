@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pyarrow import fs
 
-from support.programs import need, wait_for
+from support.programs import PATIENCE_S, need, wait_for
 
 LOOPBACK = "127.0.0.1"
 BUCKET = "lake"
@@ -41,7 +41,7 @@ def running(command, log, **variables):
     finally:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        process.wait(PATIENCE_S)
 
 
 def aws_variables(port):

@@ -12,7 +12,7 @@ from google.protobuf.message_factory import GetMessageClass
 from perfetto.trace_processor.platform import PlatformDelegate
 from perfetto.trace_processor.protos import ProtoFactory
 
-from support.programs import need
+from support.programs import PATIENCE_S, need
 
 _MESSAGES = ProtoFactory(PlatformDelegate()).descriptor_pool
 Rpc, RpcStream, Cells = (
@@ -29,7 +29,7 @@ def _engine():
     [bundle] = Path(package.origin).parent.glob("web_dist/*/engine_bundle.js")
     command = ["node", Path(__file__).with_suffix(".js"), bundle.parent]
     engine = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-    atexit.register(engine.communicate)
+    atexit.register(engine.communicate, timeout=PATIENCE_S)
     return engine
 
 

@@ -14,6 +14,7 @@ import aco
 from aco.lab.ort.demo_model import write_demo_model
 from aco.present.words import code, time_lost
 from support.faults import outside
+from support.programs import read_line
 
 STYLES = ("threads", "asyncio")
 # The function that aco should name. For a leak it is the step.
@@ -59,7 +60,7 @@ def faulty_service():
             def trial(style, fault, seconds):
                 asked = {"style": style, "fault": fault, "seconds": seconds}
                 print(json.dumps(asked), file=child.stdin, flush=True)
-                answer = json.loads(child.stdout.readline())
+                answer = json.loads(read_line(child.stdout))
                 judge = {None: _healthy, "deadlock": _stuck, "leak": _leaking}.get(fault, _slow)
                 return judge(aco.open(answer["session"]).summary(), answer, fault)
 

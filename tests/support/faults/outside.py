@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from support.faults.inside import between
-from support.programs import wait_for
+from support.programs import read_line, wait_for
 
 CGROUPS = Path("/sys/fs/cgroup")
 HOG_NAME = "hog"
@@ -73,7 +73,7 @@ def cpu_hog(strength, groups, cpus, _):
             command = [sys.executable, "-S", "-c", _HOG, str(between(0.3, 1, strength))]
             hog = stack.enter_context(child(command, groups))
             os.sched_setaffinity(hog.pid, [cpu])
-            hog.stdout.readline()
+            read_line(hog.stdout)
         yield
 
 

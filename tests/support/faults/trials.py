@@ -13,7 +13,7 @@ from pathlib import Path
 import aco
 from aco.lab.ort.demo_model import write_demo_model
 from support.faults import inside, outside
-from support.programs import turn_at_the_scheduler
+from support.programs import read_line, turn_at_the_scheduler
 
 # Root without any capability can load no probe, and can still read its own files.
 _WITHOUT_CAPABILITIES = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
@@ -143,7 +143,7 @@ class Victim:
 
     def _ask(self, line):
         print(line, file=self._process.stdin, flush=True)
-        answer = self._process.stdout.readline()
+        answer = read_line(self._process.stdout)
         assert answer, "the victim has ended"
         return answer
 

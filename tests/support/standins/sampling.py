@@ -9,7 +9,7 @@ VARIABLES = [f"{runtime}_VISIBLE_DEVICES" for runtime in ("ROCR", "HIP", "CUDA")
 # For the top of a program. `until` waits for a condition on the rows recorded so far.
 PROGRAM = """
 def until(condition):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 240
     while not condition(aco.open(aco.flush()).table("gpu_events").to_pylist()):
         assert time.monotonic() < deadline
         time.sleep(0.05)
