@@ -41,6 +41,7 @@ BENCHMARKS = [
     "analysis",
     "counters",
     "advice",
+    "gpu_advice",
     "peers",
     "hangs",
     "code_scoreboard",

@@ -23,8 +23,8 @@ import transformers
 
 from aco.jobs.import_ import import_files
 from benchmarks.gpu_wastes import having
-from benchmarks.harness import ROOT, Estimate, median_of, target, time_interleaved
-from benchmarks.savings import judge
+from benchmarks.harness import ROOT, median_of, target, time_interleaved
+from benchmarks.savings import count_within, judge
 
 SMOLLM, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"
 LAYERS, PROFILED_STEPS, ROUNDS = 1, 10, 12
@@ -227,9 +227,6 @@ def run():
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings(action="ignore"):
         with torch.no_grad():
             results = [trial(*case, Path(scratch)) for case in cases]
-    outcomes = [outcome for _, own in results for outcome in own]
-    met, possible = outcomes.count("met"), len(outcomes) - outcomes.count("MISSED")
     named = sum(is_named for is_named, _ in results)
     target("planted wastes that aco names", named, at_least=len(cases), digits=0)
-    within = Estimate(met, met, possible)
-    target("savings within 2x of what aco said", within, at_least=len(outcomes), digits=0)
+    count_within([outcome for _, own in results for outcome in own])

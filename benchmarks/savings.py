@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.harness import median_of, note, verdict, with_interval
+from benchmarks.harness import Estimate, median_of, note, target, verdict, with_interval
 
 
 def judge(label, pattern, bottleneck, times, mend="fast"):
@@ -27,3 +27,9 @@ def judge(label, pattern, bottleneck, times, mend="fast"):
     measured = f"saved {with_interval(saved, '%', 1)}, A/A {with_interval(control, '%', 1)}"
     note(f"{label}: aco said {said}", f"{measured}: {outcome}")
     return outcome
+
+
+def count_within(outcomes):
+    met, possible = outcomes.count("met"), len(outcomes) - outcomes.count("MISSED")
+    within = Estimate(met, met, possible)
+    target("savings within 2x of what aco said", within, at_least=len(outcomes), digits=0)

@@ -43,8 +43,9 @@ from aco.analyze.telemetry import (
 )
 from aco.analyze.time_lost.findings import Forensics
 from aco.analyze.time_lost.losses import TimeLost
+from aco.analyze.totals import Totals
 from aco.analyze.twin.roofline import Roofline
-from aco.arrays.columns import NameTotal, in_phase, listed_totals, totals_by_name
+from aco.arrays.columns import in_phase, listed_totals, totals_by_name
 from aco.store.kinds import policy_of
 
 _Result = TypeVar("_Result", covariant=True)
@@ -58,17 +59,6 @@ class Section(Generic[_Result]):
     # Why each null is null, by its path in the summary, such as "steps.median_ns".
     missing: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Totals:
-    """The count and time of a table's rows, and the names with the most time."""
-
-    count: int
-    total_ns: int
-    top: list[NameTotal]
-    # True if the overhead budget allowed only some of the rows to be recorded.
-    sampled: bool = False
 
 
 def _steps(inputs: SectionInputs) -> Section[Steps]:
@@ -117,7 +107,8 @@ def _system(inputs: SectionInputs) -> Section[System]:
 
 
 def _metrics(inputs: SectionInputs) -> Section[Metrics]:
-    roofline, no_roofline = inputs.headline.roofline_and_missing
+    inputs = inputs.headline
+    roofline, no_roofline = inputs.roofline_and_missing
     metrics = replace(inputs.diagnosis.metrics, heu=roofline.heu if roofline else None)
     no_graph = "it needs a model's graph and a profiled run, as `aco run` makes"
     if graphs := inputs.graphs:
@@ -163,7 +154,7 @@ def _forensics(inputs: SectionInputs) -> Section[Forensics | None]:
 
 
 def _device_time(inputs: SectionInputs) -> Section[DeviceTime | None]:
-    warnings = explain_launch_times(inputs.workload.untraced)
+    warnings, inputs = explain_launch_times(inputs.workload.untraced), inputs.headline
     if found := inputs.diagnosis.device_time:
         return Section(found, {}, gap_warnings(found) + warnings)
     reason = inputs.diagnosis.metric_reasons["gpu_active_ratio"]
@@ -190,7 +181,7 @@ def _kernel_counters(inputs: SectionInputs) -> Section[Counters | None]:
 
 
 def _sweep(inputs: SectionInputs) -> Section[Sweep | None]:
-    found = measure_sweep(inputs)
+    found = measure_sweep(inputs, lambda key, own: SECTIONS[key](own).result)
     return Section(found, {} if found else {"sweep": "it needs an `aco run` of several cases"})
 
 

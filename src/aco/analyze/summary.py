@@ -8,6 +8,7 @@ from aco.analyze.attribution.chain import Chain
 from aco.analyze.attribution.results import Attribution
 from aco.analyze.bottleneck.classify import Bottleneck
 from aco.analyze.bottleneck.metrics import Metrics
+from aco.analyze.cases_apart import with_cases_apart
 from aco.analyze.code.top import Code
 from aco.analyze.completeness import Completeness, measure_completeness
 from aco.analyze.counters.kernels import Counters
@@ -18,13 +19,14 @@ from aco.analyze.incident import IncidentFindings
 from aco.analyze.kernels import Kernels
 from aco.analyze.memory import Memory
 from aco.analyze.section_inputs import SectionInputs
-from aco.analyze.sections import SECTIONS, Totals
+from aco.analyze.sections import SECTIONS
 from aco.analyze.serving.results import Serving
-from aco.analyze.sweep import Sweep, with_cases_apart
+from aco.analyze.sweep import Sweep
 from aco.analyze.system import System
 from aco.analyze.telemetry import Gpu
 from aco.analyze.time_lost.findings import Forensics
 from aco.analyze.time_lost.losses import TimeLost
+from aco.analyze.totals import Totals
 from aco.analyze.twin.roofline import Roofline
 from aco.store.bundle import Bundle
 from aco.store.documents import as_document

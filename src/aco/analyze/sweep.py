@@ -1,26 +1,29 @@
 """The cases of one `aco run`, each by itself, and the best batch size among them."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
-from aco.analyze.attribution.results import OperatorCost
+from aco.analyze.attribution.results import Layer, OperatorCost
 from aco.analyze.bottleneck.classify import Bottleneck
+from aco.analyze.bottleneck.metrics import Metrics
+from aco.analyze.device_time.usage import DeviceTime
 from aco.analyze.kernels import (
-    TOP,
     Kernels,
-    LabelledTotal,
-    measure_kernels,
-    with_groups,
-    with_node_labels,
 )
 from aco.analyze.latency import Latency
 from aco.analyze.section_inputs import SectionInputs
+from aco.analyze.time_lost.findings import Forensics
+from aco.analyze.time_lost.losses import TimeLost
+from aco.analyze.totals import Totals
 from aco.analyze.twin.roofline import Roofline
 from aco.store.metadata import RUNTIME_FILE
 
 # A larger batch costs latency and memory, so it must gain more than this to be the better one.
 _LEAST_GAIN = 0.02
+_SECTIONS = ("metrics", "timeline", "time_lost", "forensics", "spans", "copies", "runtime_calls")
+_Section = Callable[[str, SectionInputs], Any]
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,16 @@ class CaseResult:
     kernels: Kernels
     operators: list[OperatorCost]
     roofline: Roofline | None
+    layers: list[Layer]
+    layer_count: int
+    outside_layers: list[OperatorCost]
+    metrics: Metrics
+    timeline: DeviceTime | None
+    time_lost: list[TimeLost]
+    forensics: Forensics | None
+    spans: Totals
+    copies: Totals | None
+    runtime_calls: Totals | None
 
 
 @dataclass(frozen=True)
@@ -64,35 +77,18 @@ class Sweep:
     best: list[BestBatch]
 
 
-@dataclass(frozen=True)
-class CaseTotal(LabelledTotal):
-    case: str
+def measure_sweep(inputs: SectionInputs, section: _Section) -> Sweep | None:
+    """Returns None unless the session is of `aco run`, with several cases or a latency limit.
 
-
-@dataclass(frozen=True, kw_only=True)
-class CaseOperator(OperatorCost):
-    case: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class CaseBottleneck(Bottleneck):
-    case: str
-
-
-@dataclass(frozen=True)
-class CaseRoofline(Roofline):
-    case: str
-
-
-def measure_sweep(inputs: SectionInputs) -> Sweep | None:
-    """Returns None unless the session is of `aco run`, with several cases or a latency limit."""
+    `section` computes the summary's section of some name.
+    """
     runtime = inputs.bundle.document(RUNTIME_FILE) or {}
     by_name, limit_ns = inputs.steps.by_name, runtime.get("latency_limit_ns")
     described = [case for case in runtime.get("cases", []) if case["name"] in by_name]
     if len(described) < (2 if limit_ns is None else 1):
         return None
     cases = [
-        _measure(inputs.cases[case["name"]], case, by_name[case["name"]], limit_ns)
+        _measure(inputs.cases[case["name"]], case, by_name[case["name"]], limit_ns, section)
         for case in described
     ]
     series = defaultdict(list)
@@ -103,41 +99,14 @@ def measure_sweep(inputs: SectionInputs) -> Sweep | None:
     return Sweep(limit_ns, cases, best)
 
 
-def with_cases_apart(results: dict[str, Any]) -> dict[str, Any]:
-    """Name the case of each result in a summary, since a time at one shape says little of another.
-
-    Kernels and operators are listed once for each case. The bottleneck and the roofline are
-    already those of the case `steps.name`.
-    """
-    sweep: Sweep | None = results["sweep"]
-    if sweep is None or len(sweep.cases) < 2:
-        return results
-    totals = [
-        CaseTotal(own.name, own.calls, own.total_ns, f"{case.name}: {own.label}", case.name)
-        for case in sweep.cases
-        for own in case.kernels.top
-    ]
-    operators = [
-        CaseOperator(**vars(own), case=case.name) for case in sweep.cases for own in case.operators
-    ]
-    totals.sort(key=lambda own: -own.total_ns)
-    operators.sort(key=lambda own: -own.total_ns)
-    name, roofline, attribution = results["steps"].name, results["roofline"], results["attribution"]
-    return results | {
-        "kernels": replace(results["kernels"], top=totals[:TOP]),
-        "attribution": attribution and replace(attribution, operators=operators),
-        "bottleneck": CaseBottleneck(**vars(results["bottleneck"]), case=name),
-        "roofline": roofline and CaseRoofline(**vars(roofline), case=name),
-    }
-
-
 def _measure(
-    own: SectionInputs, case: dict[str, Any], latency: Latency, limit_ns: int | None
+    own: SectionInputs,
+    case: dict[str, Any],
+    latency: Latency,
+    limit_ns: int | None,
+    section: _Section,
 ) -> CaseResult:
     attribution = own.attribution_and_chain[0]
-    kernels = measure_kernels(own.kernels) if own.kernels.num_rows else Kernels()
-    if kernels.count:
-        kernels = with_node_labels(with_groups(kernels, own.groups), own.graphs)
     batch_size, median_ns, p99_ns = case.get("batch_size"), latency.median_ns, latency.p99_ns
     return CaseResult(
         name=case["name"],
@@ -147,9 +116,13 @@ def _measure(
         items_per_s=(batch_size or 1) * 1e9 / median_ns if median_ns else None,
         meets_limit=None if limit_ns is None or p99_ns is None else p99_ns <= limit_ns,
         bottleneck=own.diagnosis.bottleneck,
-        kernels=kernels,
+        kernels=section("kernels", own),
         operators=attribution.operators if attribution else [],
         roofline=own.roofline_and_missing[0],
+        layers=attribution.layers if attribution else [],
+        layer_count=attribution.layer_count if attribution else 0,
+        outside_layers=attribution.outside_layers if attribution else [],
+        **{key: section(key, own) for key in _SECTIONS},
     )
 
 

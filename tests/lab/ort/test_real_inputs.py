@@ -113,7 +113,12 @@ def test_a_sweep_keeps_its_cases_apart_and_finds_the_best_batch_size():
             assert sum(row[column] for row in rows) == case["kernels"]["total_ns"] > 0
         rows = [own for own in summary["attribution"]["operators"] if own["case"] == case["name"]]
         assert rows == [own | {"case": case["name"]} for own in case["operators"]] != []
+        layers = [own for own in summary["attribution"]["layers"] if own["case"] == case["name"]]
+        assert (layers[0]["path"], layers[0]["depth"]) == (case["name"], 0)
+        assert sum(own["own_ns"] for own in layers) == case["kernels"]["total_ns"]
+        losses = [own for own in summary["time_lost"] if own["case"] == case["name"]]
+        assert len(losses) == len(case["time_lost"])
     [headline] = [case for case in cases if case["name"] == summary["steps"]["name"]]
-    for key in ("bottleneck", "roofline"):
+    for key in ("bottleneck", "roofline", "metrics"):
         assert summary[key] == headline[key] | {"case": headline["name"]}
     assert (best["batch_size"], best["batch_size_within_limit"]) == (64, None)

@@ -1,18 +1,20 @@
 """A summary in the terminal."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from aco.analyze.sections import Totals, require_every_section
+from aco.analyze.sections import require_every_section
 from aco.analyze.summary import Summary
+from aco.analyze.totals import Totals
 from aco.arrays.columns import NameTotal
 from aco.present.terminal.bottleneck import print_bottleneck, print_counters
 from aco.present.terminal.code import print_code, print_memory, print_open_steps, print_stuck_steps
 from aco.present.terminal.serving import print_serving
-from aco.present.terminal.sweep import print_sweep
+from aco.present.terminal.sweep import print_case, print_sweep
 from aco.present.terminal.widgets import (
     cell,
     heading,
@@ -46,9 +48,10 @@ def print_summary(console: Console, summary: Summary) -> None:
     if summary.sweep and len(summary.sweep.cases) > 1:
         # These blocks add up over cases, each of which has its own.
         left_out += [_print_bottleneck, _print_kernels, _print_attribution, _print_roofline]
+        left_out += _OF_EACH_CASE
     if summary.serving and summary.forensics and summary.forensics.step_ns == 0:
         # Only an engine's requests are left, and they run on no thread of their own.
-        left_out += [_print_bottleneck, _print_time_lost]
+        left_out += [_print_bottleneck, _print_time_lost, _print_slowest_steps]
     for print_block in _PRINTERS:
         if print_block not in left_out:
             print_block(console, summary)
@@ -109,6 +112,11 @@ def _print_serving(console: Console, summary: Summary) -> None:
 
 def _print_sweep(console: Console, summary: Summary) -> None:
     print_sweep(console, summary.sweep)
+    for case in summary.sweep.cases if summary.sweep and len(summary.sweep.cases) > 1 else ():
+        print_case(console, case)
+        sections = {key: getattr(case, key) for own in _OF_EACH_CASE for key in _PRINTERS[own]}
+        for print_block in _OF_EACH_CASE:
+            print_block(console, replace(summary, **sections))
 
 
 def _print_bottleneck(console: Console, summary: Summary) -> None:
@@ -139,9 +147,12 @@ def _print_time_lost(console: Console, summary: Summary) -> None:
         console.print(grid)
     if rest := time_lost.unblamed(forensics):
         console.print(rest, style="dim" if rows else "")
-    if forensics.slowest_steps:
+
+
+def _print_slowest_steps(console: Console, summary: Summary) -> None:
+    if slowest := summary.forensics.slowest_steps if summary.forensics else []:
         heading(console, "Slowest steps", "the usual step is the median of those like it")
-    for step in forensics.slowest_steps:
+    for step in slowest:
         console.print(safe(time_lost.slow_step(step)))
 
 
@@ -233,6 +244,7 @@ _PRINTERS: dict[Callable[[Console, Summary], None], tuple[str, ...]] = {
     _print_bottleneck: ("bottleneck", "metrics"),
     _print_device_time: ("timeline",),
     _print_time_lost: ("forensics", "time_lost"),
+    _print_slowest_steps: (),
     print_code: ("code",),
     _print_spans: ("spans",),
     _print_kernels: ("kernels",),
@@ -244,6 +256,8 @@ _PRINTERS: dict[Callable[[Console, Summary], None], tuple[str, ...]] = {
     _print_system: ("system",),
     _print_notes_and_path: (),
 }
+# In a sweep, these follow each case.
+_OF_EACH_CASE = [_print_device_time, _print_time_lost, _print_spans, _print_copies_and_calls]
 
 
 def _totals(kind: str, totals: list[NameTotal], whole_ns: int | None) -> Table:

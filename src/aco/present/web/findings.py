@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from aco.analyze.advice.item import Advice
+from aco.analyze.cases_apart import CaseBottleneck
 from aco.analyze.incident import IncidentFindings
 from aco.analyze.pace import gpu_sets_pace
 from aco.analyze.summary import Summary
-from aco.analyze.sweep import CaseBottleneck
 from aco.present.web.basis import PLAIN, Basis
 from aco.present.web.step_cards import StepCard
 from aco.present.words import facts, units
@@ -179,10 +179,12 @@ def main_figures(summary: Summary, basis: Basis = PLAIN) -> list[Tile]:
             tiles += [
                 (label, units.duration(own.median_ns), f"P99 {units.duration(own.p99_ns)}")
             ] * bool(own.count)
-    if device_time := summary.timeline and (summary.timeline.steady or summary.timeline):
+    has_cases = summary.sweep is not None and len(summary.sweep.cases) > 1
+    device_time = summary.timeline and (summary.timeline.steady or summary.timeline)
+    if device_time and not has_cases:
         window = f"of {units.duration(basis.of(device_time.window_ns))} {basis.unit}".rstrip()
         tiles.append(("GPU busy", units.share(device_time.busy_ns, device_time.window_ns), window))
-    if kernels.count and not (summary.sweep and len(summary.sweep.cases) > 1):
+    if kernels.count and not has_cases:
         calls = (
             f"{basis.unit}; {kernels.count:,} calls in all"
             if basis.unit

@@ -172,6 +172,9 @@ def _sweep(inputs: PageInputs) -> Content | None:
     ]
     cases = list(zip(found.cases, bases, charts, strict=True))
     variables = {"words": sweep, "cases": cases, "gain_of": findings.gain_of}
+    variables["device_rows"] = lambda found, basis: bottleneck.device_rows(
+        for_each_step(found, basis.steps)
+    )
     return Content(variables, {f"roofline {n}": own for n, own in enumerate(charts) if own})
 
 
@@ -242,7 +245,7 @@ PANELS = [
     Panel("latency", "Latency", _latency, ("steps",)),
     Panel("time-lost", "Slow steps", _time_lost, ("forensics",)),
     Panel("code", "Code", _code, ("code",)),
-    Panel("calls", "Calls", _calls, ("spans", "copies", "runtime_calls")),
+    Panel("calls", "Calls", _calls, ("spans", "copies", "runtime_calls"), mixes_cases=True),
     Panel("telemetry", "Telemetry", _telemetry, ("gpus", "gpu_errors", "system")),
     Panel("lab", "Conditions", _lab),
     Panel("environment", "Environment", _environment),

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from aco.analyze.latency import Latency
-from aco.analyze.sections import Totals
 from aco.analyze.summary import Summary
+from aco.analyze.totals import Totals
 from aco.present.words import units
 from aco.present.words.gpu_findings import gpu_label
 from aco.store.kinds import NO_PYTHON_CODE
