@@ -4,7 +4,7 @@ import csv
 import io
 import json
 
-from aco.ingest.readers.xla.messages import _classes
+from aco.ingest.readers.xla.messages import MESSAGES, message_classes
 
 NCU_COLUMNS = ["ID", "Process ID", "Process Name", "Host Name", "Kernel Name", "Context", "Stream"]
 NCU_COLUMNS += ["Block Size", "Grid Size", "Device", "CC"]
@@ -135,10 +135,19 @@ def xla_json(planes):
     return {"traceEvents": events}
 
 
+# The rest of xplane.proto, which only the native reader reads.
+XPLANE = MESSAGES | {
+    "Plane": MESSAGES["Plane"] + ", 3 lines Line*",
+    "Line": "1 id int64, 2 name bytes, 3 timestamp_ns int64, 4 events Event*, 10 display_id int64",
+    "Event": "1 kind int64, 2 offset_ps int64, 3 duration_ps int64, 4 stats Stat*, 5 count int64",
+}
+
+
 def xplane(planes):
+    classes = message_classes(XPLANE)
     data = b""
     for name, lines in planes.items():
-        plane = _classes()["Plane"](name=name.encode())
+        plane = classes["Plane"](name=name.encode())
         for tid, (line_name, events) in enumerate(lines.items(), 1):
             line = plane.lines.add(id=tid, name=line_name.encode())
             for event_name, start, length, stats in events:

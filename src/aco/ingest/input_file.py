@@ -24,6 +24,7 @@ _CHUNK_BYTES = 1 << 20
 _HEAD_BYTES = 1 << 16
 # A zstd stream that is cut off loses the piece that was being read.
 _ZSTD_PIECE_BYTES = 1 << 15
+_EIGHT_BIT = ("utf-8", "iso8859-1")
 _MAGICS = {
     "gzip": rb"\x1f\x8b",
     # pzstd starts with a frame that readers skip.
@@ -127,6 +128,19 @@ class InputFile:
         """Make the error for a file that exceeds one of the limits on input."""
         return self.error(problem, limits.NO_TOOL_WRITES_THAT)
 
+    def check_blanks(self, blank_bytes: int) -> None:
+        """Refuse the file if this many blank bytes in a row are past the limit."""
+        if blank_bytes > limits.MAX_BLANK_BYTES:
+            raise self.past_limit(
+                f"has more than the limit of {limits.MAX_BLANK_BYTES >> 20} MiB "
+                "of spaces or blank lines in a row"
+            )
+
+    @property
+    def is_plain_text(self) -> bool:
+        """Whether `chunks()` gives the file's bytes as they are on disk."""
+        return not self.compression and self._encoding in _EIGHT_BIT
+
     @cached_property
     def _encoding(self) -> str:
         return encoding_of(self.binary_head)
@@ -134,7 +148,7 @@ class InputFile:
     def _as_8_bit(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         # A file that starts as ASCII may go on as UTF-8 or Latin-1, so those are left to the
         # reader, which sees all of it.
-        if self._encoding in ("utf-8", "iso8859-1"):
+        if self._encoding in _EIGHT_BIT:
             return chunks
         if self._encoding == "utf-8-sig":
             return chain([next(chunks).removeprefix(codecs.BOM_UTF8)], chunks)
@@ -144,11 +158,7 @@ class InputFile:
         blank_bytes = 0
         for chunk in chunks:
             blank_bytes = blank_bytes + len(chunk) if chunk.isspace() else 0
-            if blank_bytes > limits.MAX_BLANK_BYTES:
-                raise self.past_limit(
-                    f"has more than the limit of {limits.MAX_BLANK_BYTES >> 20} MiB "
-                    "of spaces or blank lines in a row"
-                )
+            self.check_blanks(blank_bytes)
             yield chunk
 
     def _unpacked(self, report: Callable[[int], None]) -> Iterator[bytes]:

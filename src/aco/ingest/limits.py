@@ -16,6 +16,8 @@ MAX_MEMBERS = 10_000
 MAX_LISTED_MEMBERS = 10
 MAX_ARCHIVE_DEPTH = 3
 MAX_FOLDER_DEPTH = 32
+# The events of an XLA profile are linked to each other in memory.
+MAX_XLA_EVENTS = 10_000_000
 MAX_BLANK_BYTES = 16 << 20
 # This many lines or packets are allowed however short they are: a spreadsheet can save a million
 # empty rows. Beyond that, they must average LEAST_PIECE_BYTES.

@@ -100,7 +100,7 @@ std::string read(const char* dialect, std::string_view text, size_t largest_piec
       }
       describe(reader.finish(), result);
     } while (reader.wants_another_pass());
-  } catch (const aco::json::LimitError&) {
+  } catch (const aco::LimitError&) {
     return "refused";
   }
   for (const auto& [key, value] : reader.output().notes) result += key + '=' + value;

@@ -10,6 +10,12 @@ namespace aco::json {
 constexpr size_t kMaxDepth = 64;
 constexpr size_t kMaxValueBytes = 16 << 20;
 
+// The same as ==, but always inlined. For a literal it comes down to comparing a few integers.
+[[gnu::always_inline]] inline bool equals(std::string_view text, std::string_view word) noexcept {
+  return text.size() == word.size() &&
+         (word.empty() || __builtin_memcmp(text.data(), word.data(), word.size()) == 0);
+}
+
 // An Atom is a number or a bare word. It stays text until its unit is known, so that a time is
 // exact and the `inf` or `nan` that profilers write spoils nothing.
 enum class Kind : uint8_t { Absent, Atom, String, Array, Object };
@@ -47,7 +53,7 @@ inline constexpr Node kAbsent = {};
 
 [[gnu::always_inline]] inline const Node& Node::operator[](std::string_view name) const noexcept {
   for (const Node& child : *this) {
-    if (child.key == name) return child;
+    if (equals(child.key, name)) return child;
   }
   return kAbsent;
 }

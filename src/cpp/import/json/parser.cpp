@@ -36,7 +36,7 @@ bool Parser::start(std::string_view text) {
   return true;
 }
 
-std::string_view Parser::unescaped(std::string_view content, size_t end) {
+[[gnu::noinline]] std::string_view Parser::unescaped(std::string_view content, size_t end) {
   next_backslash_ = text_.find('\\', end);
   return unescaped_.emplace_back(unescape(content));
 }
@@ -46,15 +46,17 @@ const Node* Parser::next() {
   const char* const text = text_.data();
   const uint32_t* const last_token = last_token_;
   const uint32_t* token = token_;
-  const auto peek = [&] { return token < last_token ? text[*token] : '\0'; };
+  const auto peek = [&]() __attribute__((always_inline)) {
+    return token < last_token ? text[*token] : '\0';
+  };
   // simdjson ends its index with the length of the text, so every token has a successor.
-  const auto take_token = [&] {
+  const auto take_token = [&]() __attribute__((always_inline)) {
     const char* const start = text + token[0];
     const char* end = text + *++token;
     while (static_cast<unsigned char>(end[-1]) <= ' ' && end - 1 > start) --end;
     return std::string_view(start, static_cast<size_t>(end - start));
   };
-  const auto take_string = [&] {
+  const auto take_string = [&]() __attribute__((always_inline)) {
     const std::string_view quoted = take_token();
     const std::string_view content(quoted.data() + 1, std::max<size_t>(quoted.size(), 2) - 2);
     return next_backslash_ < *token ? unescaped(content, *token) : content;
@@ -103,7 +105,7 @@ const Node* Parser::next() {
       const std::string_view atom = take_token();
       // A quote that touches an atom opens a string, which the index then hides.
       if (atom.back() == '"') return nullptr;
-      const bool is_null = first == 'n' && atom == "null";
+      const bool is_null = first == 'n' && equals(atom, "null");
       node.text = is_null ? std::string_view() : atom;
       node.kind = is_null ? Kind::Absent : Kind::Atom;
       ++count;

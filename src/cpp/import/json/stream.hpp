@@ -1,18 +1,13 @@
 #pragma once
 
-#include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "import/json/extent.hpp"
 #include "import/json/parser.hpp"
+#include "import/limit_error.hpp"
 
 namespace aco::json {
-
-// Its message continues a sentence that starts with the file's name.
-struct LimitError : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
 
 // What to do with an array or an object.
 struct Visit {

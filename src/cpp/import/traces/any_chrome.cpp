@@ -33,8 +33,8 @@ class AnyChrome final : public ChromeDialect {
     const std::string key = async_key(event);
     awaited_bytes_ += cost(key, event.name);
     if (awaited_bytes_ > kMaxAwaitedBytes) {
-      throw json::LimitError("has more than " + std::to_string(kMaxAwaitedBytes >> 20) +
-                             " MiB of events that begin and do not end");
+      throw LimitError("has more than " + std::to_string(kMaxAwaitedBytes >> 20) +
+                       " MiB of events that begin and do not end");
     }
     const Timed timed = on_lane(event);
     awaited_[key].push_back({std::string(event.name), timed.start_ns, timed.pid, timed.tid});

@@ -27,22 +27,22 @@ Event read_event(const Node& node) {
   event.node = &node;
   Text duration;
   for (const Node& member : node) {
-    if (member.key == "ph") {
+    if (json::equals(member.key, "ph")) {
       event.phase = member.text.size() == 1 ? member.text[0] : '\0';
-    } else if (member.key == "ts") {
+    } else if (json::equals(member.key, "ts")) {
       event.start_ns = json::microseconds_to_ns(member.text);
-    } else if (member.key == "cat") {
+    } else if (json::equals(member.key, "cat")) {
       event.category = member.text;
-    } else if (member.key == "pid") {
+    } else if (json::equals(member.key, "pid")) {
       event.pid = lane_number(member);
       if (member.kind == json::Kind::String) event.process_label = member.text;
-    } else if (member.key == "tid") {
+    } else if (json::equals(member.key, "tid")) {
       event.tid = lane_number(member);
-    } else if (member.key == "dur") {
+    } else if (json::equals(member.key, "dur")) {
       duration = member.text;
-    } else if (member.key == "name") {
+    } else if (json::equals(member.key, "name")) {
       event.name = member.text;
-    } else if (member.key == "args" && member.kind == json::Kind::Object) {
+    } else if (json::equals(member.key, "args") && member.kind == json::Kind::Object) {
       event.arguments = &member;
     }
   }
@@ -104,8 +104,8 @@ void ChromeDialect::begin(const Event& event) {
   const std::string lane = lane_of(event);
   begun_bytes_ += event.node->text.size();
   if (begun_bytes_ > kMaxBegunBytes) {
-    throw json::LimitError("has more than " + std::to_string(kMaxBegunBytes >> 20) +
-                           " MiB of events that begin and do not end");
+    throw LimitError("has more than " + std::to_string(kMaxBegunBytes >> 20) +
+                     " MiB of events that begin and do not end");
   }
   begun_[lane].emplace_back(event.node->text);
 }

@@ -11,6 +11,7 @@
 namespace aco::traces {
 namespace {
 
+using json::equals;
 using json::Node;
 
 constexpr Text kModulePrefix = "nn.Module: ";
@@ -27,6 +28,8 @@ Dimensions listed_dimensions(const Node& list) {
 
 class Kineto final : public ChromeDialect {
  public:
+  Kineto() { output.drops_empty_columns = true; }
+
   json::Visit visit(std::string_view path, bool is_array) override {
     if (path == "/deviceProperties/[]") ++listed_devices_;
     if (path == "/distributedInfo" || path == "/deviceProperties" ||
@@ -77,25 +80,28 @@ class Kineto final : public ChromeDialect {
 
   void interval(const Event& event) override {
     const Text category = event.category;
-    if (category == "python_function") {
+    if (equals(category, "python_function")) {
       add_frame(event);
-    } else if (category == "cpu_op" || category == "Operator" || category == "operator") {
+    } else if (equals(category, "cpu_op") || equals(category, "Operator") ||
+               equals(category, "operator")) {
       add_operator(event);
-    } else if (category == "kernel" || category == "Kernel") {
+    } else if (equals(category, "kernel") || equals(category, "Kernel")) {
       add_kernel(event);
-    } else if (category == "Runtime" || category == "runtime") {
+    } else if (equals(category, "Runtime") || equals(category, "runtime")) {
       add_call(event, "cuda_runtime");
     } else if (ends_with(category, "_runtime") || ends_with(category, "_driver")) {
       add_call(event, category);
-    } else if (category == "gpu_memcpy" || category == "Memcpy" || category == "memcpy") {
+    } else if (equals(category, "gpu_memcpy") || equals(category, "Memcpy") ||
+               equals(category, "memcpy")) {
       output.add(Copy{on_device(event), copy_kind(event.name), event["bytes"].integer()});
-    } else if (category == "gpu_memset" || category == "Memset" || category == "memset") {
+    } else if (equals(category, "gpu_memset") || equals(category, "Memset") ||
+               equals(category, "memset")) {
       output.add(Copy{on_device(event), "fill", event["bytes"].integer()});
-    } else if (category == "cuda_sync") {
+    } else if (equals(category, "cuda_sync")) {
       output.add(DeviceWait{on_device(event)});
-    } else if (category == "cuda_profiler_range") {
+    } else if (equals(category, "cuda_profiler_range")) {
       add_kernel_counters(event);
-    } else if (category == "user_annotation" ||
+    } else if (equals(category, "user_annotation") ||
                (is_step(event) && !starts_with(category, "gpu_"))) {
       output.add(Span{on_host(event)});
     } else {
@@ -104,7 +110,7 @@ class Kineto final : public ChromeDialect {
   }
 
   void instant(const Event& event) override {
-    if (event.name != "[memory]") return output.add(Mark{on_host(event)});
+    if (!equals(event.name, "[memory]")) return output.add(Mark{on_host(event)});
     // PyTorch's device type 0 is the CPU.
     const std::string place =
         event["Device Type"].integer() == 0 ? "cpu" : "gpu" + std::string(event["Device Id"].text);
@@ -161,13 +167,13 @@ class Kineto final : public ChromeDialect {
     Operator row{on_host(event), external_id(event)};
     for (const Node& argument : *event.arguments) {
       if (argument.kind != json::Kind::Array) continue;
-      if (argument.key == "Input Dims" || argument.key == "Input dims") {
+      if (equals(argument.key, "Input Dims") || equals(argument.key, "Input dims")) {
         row.input_shapes = json::compact(argument, texts_[0]);
-      } else if (argument.key == "Input type") {
+      } else if (equals(argument.key, "Input type")) {
         row.input_types = json::compact(argument, texts_[1]);
-      } else if (argument.key == "Input Strides") {
+      } else if (equals(argument.key, "Input Strides")) {
         row.input_strides = json::compact(argument, texts_[2]);
-      } else if (argument.key == "Concrete Inputs") {
+      } else if (equals(argument.key, "Concrete Inputs")) {
         row.input_values = json::compact(argument, texts_[3]);
       }
     }

@@ -12,10 +12,10 @@ constexpr size_t kMaxKinds = 64;
 constexpr size_t kMaxNotes = 1 << 14;
 constexpr size_t kMaxLabelBytes = 200;
 
-bool is_large(const ColumnTable& table) {
+bool is_large(const ColumnTable& table, size_t rows) {
   size_t text_bytes = 0;
   for (const Column& column : table.columns) text_bytes += column.dictionary.size_bytes();
-  return table.rows() >= kBatchRows || text_bytes >= kBatchTextBytes;
+  return rows >= kBatchRows || text_bytes >= kBatchTextBytes;
 }
 
 std::string label(std::string_view text) { return repair_utf8(text.substr(0, kMaxLabelBytes)); }
@@ -27,22 +27,46 @@ Output::Declare& Output::Declare::add(const char* name, ColumnType type) {
   return *this;
 }
 
-ColumnTable& Output::table_named(const char* name) {
-  for (auto& [known, table] : tables_) {
-    if (known == name) return table;
+[[gnu::noinline]] void Output::put(Column& column, size_t row, int64_t value) {
+  if (column.values.size() < row) column.values.resize(row, kNull);
+  column.values.push_back(value);
+}
+
+[[gnu::noinline]] void Output::put(Column& column, size_t row, Text text) {
+  std::vector<int32_t>& codes = column.codes;
+  // A text often repeats the one before, and comparing is quicker than looking it up.
+  const bool repeats = !codes.empty() && column.dictionary[codes.back()] == text;
+  const int32_t code = repeats ? codes.back() : column.dictionary.intern(text);
+  if (codes.size() < row) codes.resize(row, kNullCode);
+  codes.push_back(code);
+}
+
+Output::Batch& Output::batch_of(const char* name) {
+  for (Batch& batch : batches_) {
+    if (batch.name == name) return batch;
   }
-  for (auto& [known, table] : tables_) {
-    if (table.name == name) return table;
+  for (Batch& batch : batches_) {
+    if (batch.table.name == name) return batch;
   }
-  return tables_.emplace_back(name, ColumnTable{name, {}}).second;
+  return batches_.emplace_back(Batch{name, {name, {}}});
 }
 
 std::vector<ColumnTable> Output::take(bool only_large) {
   std::vector<ColumnTable> taken;
-  for (auto& [name, table] : tables_) {
-    if (table.rows() == 0 || (only_large && !is_large(table))) continue;
-    taken.push_back(std::move(table));
-    table = {name, {}};
+  for (Batch& batch : batches_) {
+    if (batch.rows == 0 || (only_large && !is_large(batch.table, batch.rows))) continue;
+    ColumnTable& table = taken.emplace_back(ColumnTable{batch.name, {}});
+    for (Column& column : batch.table.columns) {
+      if (drops_empty_columns && column.size() == 0 && !table.columns.empty()) continue;
+      if (column.type == ColumnType::Text) {
+        column.codes.resize(batch.rows, kNullCode);
+      } else {
+        column.values.resize(batch.rows, kNull);
+      }
+      table.columns.push_back(std::move(column));
+    }
+    batch.table.columns.clear();
+    batch.rows = 0;
   }
   return taken;
 }

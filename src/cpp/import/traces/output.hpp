@@ -15,12 +15,12 @@ class Output {
  public:
   template <typename Row>
   void add(const Row& row) {
-    ColumnTable& table = table_named(Row::kTable);
-    if (table.columns.empty()) {
-      Declare declare{table};
+    Batch& batch = batch_of(Row::kTable);
+    if (batch.table.columns.empty()) {
+      Declare declare{batch.table};
       row.cells(declare);
     }
-    Append append{table.columns.data()};
+    Append append{batch.table.columns.data(), batch.rows++};
     row.cells(append);
   }
 
@@ -35,6 +35,8 @@ class Output {
   std::map<std::string, int64_t, std::less<>> left_out;
   std::map<std::string, std::string> notes;
   int64_t unreadable = 0;
+  // Whether take() leaves out the columns that are all null. It keeps at least one.
+  bool drops_empty_columns = false;
 
  private:
   struct Declare {
@@ -45,10 +47,13 @@ class Output {
     Declare& add(const char* name, ColumnType type);
   };
 
+  // Most columns of most traces are all null. So nulls are only written when a value follows them.
   struct Append {
     Column* column;
-    Append& operator()(const char*, int64_t value) {
-      column++->values.push_back(value);
+    size_t row;
+    [[gnu::always_inline]] Append& operator()(const char*, int64_t value) {
+      if (value != kNull) put(*column, row, value);
+      ++column;
       return *this;
     }
     Append& operator()(const char* name, double value) {
@@ -57,17 +62,25 @@ class Output {
       if (value != 0) std::memcpy(&bits, &value, sizeof bits);
       return (*this)(name, bits);
     }
-    Append& operator()(const char*, Text text) {
-      column->codes.push_back(text.data() ? column->dictionary.intern(text) : kNullCode);
+    [[gnu::always_inline]] Append& operator()(const char*, Text text) {
+      if (text.data()) put(*column, row, text);
       ++column;
       return *this;
     }
   };
 
-  ColumnTable& table_named(const char* name);
+  struct Batch {
+    // A row's kTable. Its address finds the batch.
+    const char* name;
+    ColumnTable table;
+    size_t rows = 0;
+  };
 
-  // Found by the address of a row's kTable.
-  std::vector<std::pair<const char*, ColumnTable>> tables_;
+  static void put(Column& column, size_t row, int64_t value);
+  static void put(Column& column, size_t row, Text text);
+  Batch& batch_of(const char* name);
+
+  std::vector<Batch> batches_;
 };
 
 }  // namespace aco::traces

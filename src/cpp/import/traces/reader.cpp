@@ -1,7 +1,14 @@
 #include "import/traces/reader.hpp"
 
+#include <algorithm>
+
+#include "import/traces/read_at.hpp"
+
 namespace aco::traces {
 namespace {
+
+// This much stays in the processor's cache until it is parsed.
+constexpr size_t kPieceBytes = 128 << 10;
 
 std::unique_ptr<Dialect> make_dialect(std::string_view name) {
   const DialectMakers& makers = dialect_makers();
@@ -17,6 +24,18 @@ Reader::Reader(std::string_view dialect) : dialect_(make_dialect(dialect)) {
 
 std::vector<ColumnTable> Reader::feed(std::string_view bytes) {
   stream_->feed(bytes);
+  return dialect_->output.take(/*only_large=*/true);
+}
+
+std::vector<ColumnTable> Reader::feed_file(int file, uint64_t start, uint64_t end, bool& is_blank) {
+  piece_.resize(kPieceBytes);
+  is_blank = true;
+  for (; start < end; start += kPieceBytes) {
+    const size_t wanted = std::min<uint64_t>(kPieceBytes, end - start);
+    const std::string_view bytes(piece_.data(), read_at(file, start, piece_.data(), wanted));
+    is_blank = is_blank && bytes.find_first_not_of(" \t\n\v\f\r") == bytes.npos;
+    stream_->feed(bytes);
+  }
   return dialect_->output.take(/*only_large=*/true);
 }
 

@@ -12,8 +12,10 @@ class Reader {
   // Throws std::invalid_argument if no dialect has this name.
   explicit Reader(std::string_view dialect);
 
-  // Both throw json::LimitError.
+  // All three throw LimitError.
   std::vector<ColumnTable> feed(std::string_view bytes);
+  // Feeds that part of an open file, which saves copying it. Also says whether it was all blank.
+  std::vector<ColumnTable> feed_file(int file, uint64_t start, uint64_t end, bool& is_blank);
   std::vector<ColumnTable> finish();
 
   // After finish(): the same bytes must be fed again, and finish() called again.
@@ -25,6 +27,7 @@ class Reader {
   std::unique_ptr<Dialect> dialect_;
   std::optional<json::Stream> stream_;
   json::Findings findings_;
+  std::string piece_;
   bool wants_another_pass_ = false;
 };
 

@@ -148,8 +148,8 @@ class Rocprofv3 final : public Dialect {
   // Names are the one thing that must be kept to the end of the file.
   void spend(size_t bytes) {
     if ((name_bytes_ += bytes + 100) <= kMaxNameBytes) return;
-    throw json::LimitError("has more than " + std::to_string(kMaxNameBytes >> 20) +
-                           " MiB of kernel names and marker messages");
+    throw LimitError("has more than " + std::to_string(kMaxNameBytes >> 20) +
+                     " MiB of kernel names and marker messages");
   }
 
   std::string keep(Text name) {

@@ -2,30 +2,12 @@
 // handed to Python with that name, in the form that readers/xla/events.py declares.
 
 #include "import/traces/chrome.hpp"
+#include "import/traces/xla_event.hpp"
 
 namespace aco::traces {
 namespace {
 
 constexpr size_t kMaxLaneNames = 1 << 16;
-constexpr const char* kXlaIntegers[] = {"correlation_id", "group_id", "step_num", "program_id",
-                                        "cuda_graph_id"};
-constexpr const char* kXlaTexts[] = {"long_name",      "hlo_op",        "hlo_module",
-                                     "tf_op",          "level 0",       "kernel_details",
-                                     "memcpy_details", "memset_details"};
-
-struct XlaEvent {
-  static constexpr const char* kTable = "xla_events";
-  const Event& event;
-  Text plane, line;
-
-  template <typename Cell>
-  void cells(Cell& cell) const {
-    cell("plane", plane)("line", line)("tid", event.tid)("name", event.name);
-    cell("start_ns", event.start_ns)("end_ns", event.end_ns)("scope", event["name"].text);
-    for (const char* key : kXlaIntegers) cell(key, event[key].integer());
-    for (const char* key : kXlaTexts) cell(key, event[key].text);
-  }
-};
 
 class Xla final : public ChromeDialect {
  public:
@@ -48,7 +30,19 @@ class Xla final : public ChromeDialect {
   }
 
   void interval(const Event& event) override {
-    output.add(XlaEvent{event, name_of({event.pid, kNull}), name_of({event.pid, event.tid})});
+    XlaEvent row{name_of({event.pid, kNull}),
+                 name_of({event.pid, event.tid}),
+                 event.name,
+                 event.tid,
+                 event.start_ns,
+                 event.end_ns};
+    for (size_t at = 0; at < row.integers.size(); ++at) {
+      row.integers[at] = event[XlaEvent::kIntegerStats[at]].integer();
+    }
+    for (size_t at = 0; at < row.texts.size(); ++at) {
+      row.texts[at] = event[XlaEvent::kTextStats[at]].text;
+    }
+    output.add(row);
   }
   void instant(const Event& event) override { interval(event); }
 

@@ -1,7 +1,7 @@
 """Feeding a JSON trace to the native parser, and reporting the damage that it found."""
 
 from collections.abc import Iterator
-from itertools import chain
+from typing import Any
 
 import pyarrow as pa
 
@@ -9,6 +9,9 @@ from aco._traces import LimitError, Reader
 from aco.ingest.input_file import InputFile
 from aco.ingest.read_ahead import read_ahead
 from aco.ingest.reading import Reading
+
+# A call to the parser gives up the GIL, and may have to wait for it afterwards.
+_BYTES_A_CALL = 2 << 20
 
 
 def batches(file: InputFile, reader: Reader, prefix: bytes = b"") -> Iterator[tuple[str, pa.Table]]:
@@ -18,14 +21,30 @@ def batches(file: InputFile, reader: Reader, prefix: bytes = b"") -> Iterator[tu
     """
     try:
         while True:
-            for chunk in chain([prefix], read_ahead(file.chunks()), [None]):
-                tables = reader.finish() if chunk is None else reader.feed(chunk)
+            for tables in _one_pass(file, reader, prefix):
                 for name, columns in tables.items():
                     yield name, pa.table(columns)
             if not reader.wants_another_pass:
                 return
     except LimitError as error:
         raise file.past_limit(str(error)) from None
+
+
+def _one_pass(file: InputFile, reader: Reader, prefix: bytes) -> Iterator[dict[str, Any]]:
+    yield reader.feed(prefix)
+    if file.is_plain_text:
+        with file.path.open("rb", buffering=0) as stream:
+            blank_bytes = 0
+            for start in range(0, file.size_bytes, _BYTES_A_CALL):
+                end = min(start + _BYTES_A_CALL, file.size_bytes)
+                tables, is_blank = reader.feed_file(stream.fileno(), start, end)
+                blank_bytes = blank_bytes + end - start if is_blank else 0
+                file.check_blanks(blank_bytes)
+                file.report_position(end)
+                yield tables
+    else:
+        yield from map(reader.feed, read_ahead(file.chunks()))
+    yield reader.finish()
 
 
 def conclude(reading: Reading, reader: Reader, *, is_fragment: bool = False) -> None:

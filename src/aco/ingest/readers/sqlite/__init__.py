@@ -22,8 +22,8 @@ def _tool_of(file: InputFile) -> str | None:
     if not file.binary_head.startswith(MAGIC):
         return None
     if file not in _tools_found:
-        with connected(file) as connection:
-            database = Database(connection, lambda share: None)
+        with connected(file) as (connection, direct):
+            database = Database(connection, direct, lambda share: None)
             tool = next((name for name in _TOOLS if _TOOLS[name].recognise(database)), None)
             _tools_found[file] = tool or (_DAMAGED if _damage(file, database) else None)
     return _tools_found[file]
@@ -36,9 +36,9 @@ def _damage(file: InputFile, database: Database) -> str | None:
 
 
 def _read(file: InputFile, reading: Reading) -> None:
-    with connected(file) as connection:
+    with connected(file) as (connection, direct):
         database = Database(
-            connection, lambda share: file.report_position(int(share * file.size_bytes))
+            connection, direct, lambda share: file.report_position(int(share * file.size_bytes))
         )
         if reading.format.tool in _TOOLS:
             _TOOLS[reading.format.tool].read(database, reading)

@@ -12,6 +12,7 @@ from operator import length_hint
 from pathlib import Path
 
 from aco.ingest.input_file import InputFile
+from aco.ingest.readers.sqlite.direct import DirectQueries
 
 MAGIC = b"SQLite format 3\0"
 # A table may really be a view that never ends, so SQLite's instructions are counted.
@@ -48,7 +49,7 @@ def _logs(file: InputFile) -> dict[str, Path]:
 
 
 @contextmanager
-def connected(file: InputFile) -> Iterator[sqlite3.Connection]:
+def connected(file: InputFile) -> Iterator[tuple[sqlite3.Connection, DirectQueries]]:
     """Open the database, or a scratch copy of it if it has a log or ends in a partial page."""
     with ExitStack() as stack:
         path, mode = file.plain_path.absolute(), "immutable=1"
@@ -62,23 +63,25 @@ def connected(file: InputFile) -> Iterator[sqlite3.Connection]:
             os.truncate(path, size_bytes - torn_bytes)
             for ending, log in logs.items():
                 shutil.copyfile(log, f"{path}{ending}")
-        connection = sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True, isolation_level=None)
+        uri = f"{path.as_uri()}?{mode}"
+        connection = sqlite3.connect(uri, uri=True, isolation_level=None)
         stack.enter_context(closing(connection))
         connection.text_factory = lambda text: text.decode(errors="replace")
         # Without this, SQLite refuses every page of a file that is shorter than its header says.
         connection.execute("PRAGMA writable_schema = ON")
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _MAX_VALUE_BYTES)
         size_bytes += sum(log.stat().st_size for log in logs.values())
-        with _limited_work(file, connection, size_bytes):
-            yield connection
+        allowed = _FREE_INSTRUCTIONS + _INSTRUCTIONS_PER_BYTE * size_bytes
+        direct = DirectQueries(uri, _MAX_VALUE_BYTES, allowed)
+        # Two copies of SQLite in one process must not share a file that either of them locks.
+        direct.has_given_up = path != file.plain_path.absolute()
+        with _limited_work(file, connection, allowed):
+            yield connection, direct
 
 
 @contextmanager
-def _limited_work(
-    file: InputFile, connection: sqlite3.Connection, size_bytes: int
-) -> Iterator[None]:
+def _limited_work(file: InputFile, connection: sqlite3.Connection, allowed: int) -> Iterator[None]:
     """Stop queries, and raise AcoError, once SQLite has done too much work for the file's size."""
-    allowed = _FREE_INSTRUCTIONS + _INSTRUCTIONS_PER_BYTE * size_bytes
     remaining = repeat(0, allowed // _COUNTED_EVERY)
     # Not a Python function: sqlite3 would swallow a KeyboardInterrupt that is raised in one.
     connection.set_progress_handler(partial(next, remaining, 1), _COUNTED_EVERY)

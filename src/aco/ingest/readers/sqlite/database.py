@@ -11,8 +11,11 @@ from typing import Any
 import pyarrow as pa
 
 from aco.ingest.readers.distinct import mapped
+from aco.ingest.readers.sqlite.direct import DirectQueries
 
 _BATCH_ROWS = 1 << 15
+# A smaller table is not worth a connection of its own.
+_FEWEST_DIRECT_ROWS = 1000
 # `t.start`, `t.gpu-id` or `t."TCC_HIT[0]"`, where `t` is the table and other letters are joins.
 _REFERENCE = re.compile(r'\b([a-z])\.("(?:[^"]|"")*"|[\w-]+)')
 _NOTHING: Mapping[str, str] = {}
@@ -39,10 +42,16 @@ class Database:
     noted in `damage`, instead of raising.
     """
 
-    def __init__(self, connection: sqlite3.Connection, progress: Callable[[float], None]) -> None:
+    def __init__(
+        self,
+        connection: sqlite3.Connection,
+        direct: DirectQueries,
+        progress: Callable[[float], None],
+    ) -> None:
         # SQLite's message for the first damage that a query met.
         self.damage: str | None = None
         self._connection = connection
+        self._direct = direct
         self._progress = progress
         self._done_rows = 0
         self._columns: dict[str, list[str]] = {}
@@ -113,13 +122,18 @@ class Database:
         expressions += reals.values()
         usable = {alias: join for alias, join in (joins or {}).items() if self.columns(join.table)}
         done_rows = 0
+        if self._is_read_directly(table, usable):
+            query = self._query(table, expressions, usable, 0)
+            for batch in self._direct.batches(query, schema, _BATCH_ROWS):
+                done_rows += self._advance(batch.num_rows)
+                yield batch
+            if not self._direct.has_given_up:
+                return
         while True:
             cursor = self._rows(self._query(table, expressions, usable, done_rows))
             try:
                 for rows in cursor:
-                    done_rows += len(rows)
-                    self._done_rows += len(rows)
-                    self._progress(min(self._done_rows / self._total_rows, 1))
+                    done_rows += self._advance(len(rows))
                     yield _columns_of(rows, schema)
                 return
             except _DAMAGE as error:
@@ -129,6 +143,19 @@ class Database:
                 # The damage may be in a joined table that only adds detail, so go on without one
                 # join.
                 usable.popitem()
+
+    def _is_read_directly(self, table: str, joins: Mapping[str, Join]) -> bool:
+        # `tables` has no view and no temporary table.
+        is_stored = {table, *(join.table for join in joins.values())} <= set(self.tables)
+        return (
+            is_stored and not self._direct.has_given_up and self.count(table) >= _FEWEST_DIRECT_ROWS
+        )
+
+    def _advance(self, rows: int) -> int:
+        """Move the progress bar by this many rows, and return their number."""
+        self._done_rows += rows
+        self._progress(min(self._done_rows / self._total_rows, 1))
+        return rows
 
     @cached_property
     def _total_rows(self) -> int:

@@ -2,14 +2,15 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aco.arrays.integers import with_columns
+from aco.arrays.integers import groups, integers, with_columns
 from aco.ingest.readers.annotations import add_ranges
 from aco.ingest.readers.distinct import mapped
-from aco.ingest.readers.sqlite.database import Database, Join
+from aco.ingest.readers.sqlite.database import Database
 from aco.ingest.readers.sqlite.expressions import TIMES, positive
 from aco.ingest.reading import Reading
 from aco.store.conform import constant
@@ -57,12 +58,10 @@ _PID = "(t.globalPid >> 24) & 0xFFFFFF"
 _THREAD = {"pid": "(t.globalTid >> 24) & 0xFFFFFF", "tid": "t.globalTid & 0xFFFFFF"}
 _WORK = TIMES | {
     "pid": _PID,
-    "device": "coalesce(d.gpu, t.deviceId)",
+    "device": "t.deviceId",
     "stream": "nullif(t.streamId, 0xFFFFFFFF)",
     "correlation_id": positive("t.correlationId"),
 }
-# Under CUDA_VISIBLE_DEVICES, each process numbers its devices from 0.
-_DEVICE = {"d": Join("visible", f"d.pid = ({_PID}) AND d.ordinal = t.deviceId")}
 
 
 def recognise(database: Database) -> bool:
@@ -73,11 +72,6 @@ def recognise(database: Database) -> bool:
 def read(database: Database, reading: Reading) -> None:
     if any(table.startswith("CUPTI_") for table in database.tables):
         reading.covers("copies", "kernels")
-    database.derive(
-        "visible(pid INTEGER, ordinal INTEGER, gpu, PRIMARY KEY (pid, ordinal))",
-        "TARGET_INFO_CUDA_DEVICE",
-        "t.pid, t.cudaId, t.gpuId",
-    )
     _read_kernels(database, reading)
     _read_graphs(database, reading)
     _read_copies(database, reading)
@@ -87,6 +81,21 @@ def read(database: Database, reading: Reading) -> None:
     _read_devices(database, reading)
     _read_facts(database, reading)
     _report_gaps(database, reading)
+
+
+def _work(database: Database, table: str, columns: dict[str, str]) -> Iterator[pa.Table]:
+    """Yield a table of device work, with the physical number of each GPU.
+
+    Under CUDA_VISIBLE_DEVICES, each process numbers its devices from 0.
+    """
+    listed = database.few("TARGET_INFO_CUDA_DEVICE", "t.pid, t.cudaId, t.gpuId")
+    gpus = {row[:2]: row[2] for row in reversed(listed)}
+    for rows in database.batches(table, columns):
+        devices = integers(rows, "device").copy()
+        for key, places in groups(integers(rows, "pid"), devices).items():
+            if isinstance(gpu := gpus.get(key), int):
+                devices[places] = gpu
+        yield with_columns(rows, device=devices)
 
 
 def _read_kernels(database: Database, reading: Reading) -> None:
@@ -99,14 +108,14 @@ def _read_kernels(database: Database, reading: Reading) -> None:
         **{f"{size}_{axis}": f"t.{size}{axis}" for size in ("grid", "block") for axis in "xyz"},
     }
     for table in _KERNELS:
-        for rows in database.batches(table, columns, joins=_DEVICE):
+        for rows in _work(database, table, columns):
             names = database.texts(rows["name"], "StringIds", "t.value")
             reading.add("kernels", with_columns(rows, name=names))
 
 
 def _read_graphs(database: Database, reading: Reading) -> None:
     """Add each launch of a graph that was traced as a whole, as one kernel."""
-    for rows in database.batches(_GRAPHS, _WORK | {"graph_id": "t.graphId"}, joins=_DEVICE):
+    for rows in _work(database, _GRAPHS, _WORK | {"graph_id": "t.graphId"}):
         names = mapped(rows["graph_id"].fill_null(0), "CUDA graph {}".format)
         reading.add("kernels", with_columns(rows, name=names))
 
@@ -115,7 +124,7 @@ def _read_copies(database: Database, reading: Reading) -> None:
     columns = _WORK | {"size_bytes": "t.bytes"}
     # In ENUM_CUDA_MEM_KIND, 0 is pageable memory.
     detail = {"kind": "t.copyKind", "name": "t.srcKind = 0 OR t.dstKind = 0"}
-    for rows in database.batches(_COPIES, columns | detail, joins=_DEVICE):
+    for rows in _work(database, _COPIES, columns | detail):
         codes = rows["kind"].fill_null(0)
         names = pc.binary_join_element_wise(
             mapped(codes, lambda code: _COPY_KINDS.get(code, _UNKNOWN_COPY)[0], pa.string()),
@@ -125,13 +134,13 @@ def _read_copies(database: Database, reading: Reading) -> None:
         names = mapped(names, "Memcpy {}".format)
         kinds = mapped(codes, lambda code: _COPY_KINDS.get(code, _UNKNOWN_COPY)[1])
         reading.add("copies", with_columns(rows, name=names, kind=kinds))
-    for rows in database.batches(_FILLS, columns, joins=_DEVICE):
+    for rows in _work(database, _FILLS, columns):
         names, kinds = constant("Memset", rows.num_rows), constant("fill", rows.num_rows)
         reading.add("copies", with_columns(rows, name=names, kind=kinds))
 
 
 def _read_waits(database: Database, reading: Reading) -> None:
-    for rows in database.batches(_WAITS, _WORK | {"name": "t.syncType"}, joins=_DEVICE):
+    for rows in _work(database, _WAITS, _WORK | {"name": "t.syncType"}):
         names = mapped(rows["name"], lambda code: _WAIT_NAMES.get(code, "Unknown Sync"))
         reading.add("device_waits", with_columns(rows, name=names))
 
@@ -170,7 +179,7 @@ def _read_nvtx(database: Database, reading: Reading) -> None:
 
 
 def _read_devices(database: Database, reading: Reading) -> None:
-    integers = {
+    numbers = {
         "device": "t.id",
         "compute_units": "t.smCount",
         "warp_size": "t.threadsPerWarp",
@@ -183,7 +192,7 @@ def _read_devices(database: Database, reading: Reading) -> None:
         "architecture": "'sm_' || t.computeMajor || t.computeMinor",
         "pci_address": "nullif(t.busLocation, '')",
     }
-    for rows in database.batches("TARGET_INFO_GPU", integers, texts=texts):
+    for rows in database.batches("TARGET_INFO_GPU", numbers, texts=texts):
         reading.add("devices", rows)
 
 

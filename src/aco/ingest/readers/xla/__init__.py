@@ -1,6 +1,7 @@
 """The profiles of JAX, XLA and TensorFlow: xplane.pb, trace.json.gz, and the older timeline."""
 
 import re
+from collections.abc import Iterator
 
 import pyarrow as pa
 
@@ -8,9 +9,9 @@ from aco._traces import Reader
 from aco.ingest.input_file import InputFile
 from aco.ingest.readers.json.native import batches, conclude
 from aco.ingest.readers.xla.events import as_events
-from aco.ingest.readers.xla.planes import add_planes
+from aco.ingest.readers.xla.planes import add_planes, linked_events
 from aco.ingest.readers.xla.timeline import add_timeline
-from aco.ingest.readers.xla.xplane import is_xspace, read_xspace
+from aco.ingest.readers.xla.xplane import Space, is_xspace
 from aco.ingest.reading import Format, JsonSigns, Reading
 
 _TRACE_SIGNS = JsonSigns(
@@ -32,25 +33,30 @@ def _host(file_name: str) -> str | None:
 
 def _read_xplane(file: InputFile, reading: Reading) -> None:
     reading.facts.host = _host(file.name)
-    space = read_xspace(reading)
-    add_planes(reading, space.events, space.devices, space.instructions)
+    space = Space(reading)
+    events = linked_events(reading, space.events())
+    add_planes(reading, events, space.devices, space.instructions)
 
 
-def _json_events(reading: Reading, reader: Reader) -> pa.Table:
-    return as_events([rows for _, rows in batches(reading.file, reader)])
+def _json_events(reading: Reading, reader: Reader) -> Iterator[pa.Table]:
+    count = 0
+    for _, rows in batches(reading.file, reader):
+        count += rows.num_rows
+        yield rows
+    if count == _MOST_JSON_EVENTS:
+        reading.warn(f"stops at {_MOST_JSON_EVENTS:,} events; the .xplane.pb has them all")
 
 
 def _read_trace(file: InputFile, reading: Reading) -> None:
     reading.facts.host = _host(file.name)
-    events = _json_events(reading, reader := Reader("xla"))
+    events = linked_events(reading, _json_events(reading, reader := Reader("xla")))
     add_planes(reading, events, {}, {})
     conclude(reading, reader)
-    if events.num_rows == _MOST_JSON_EVENTS:
-        reading.warn(f"stops at {_MOST_JSON_EVENTS:,} events; the .xplane.pb has them all")
 
 
 def _read_timeline(file: InputFile, reading: Reading) -> None:
-    add_timeline(reading, _json_events(reading, reader := Reader("xla")))
+    reader = Reader("xla")
+    add_timeline(reading, as_events(file, (rows for _, rows in batches(file, reader))))
     conclude(reading, reader)
 
 

@@ -4,12 +4,14 @@ A *plane* is a host or a device, and a *line* one of its threads or streams.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 
 from aco.arrays.integers import with_columns
+from aco.ingest import limits
+from aco.ingest.input_file import InputFile
 from aco.ingest.readers.distinct import mapped, tally
 from aco.ingest.reading import Reading
 from aco.store.conform import ENCODED_TEXT
@@ -29,8 +31,17 @@ ON_THREAD = [*TIMED, "tid"]
 _MOST_LEVELS = 16
 
 
-def as_events(pieces: Sequence[pa.Table]) -> pa.Table:
-    tables = [piece.select(EVENTS.names).cast(EVENTS) for piece in pieces]
+def as_events(file: InputFile, pieces: Iterable[pa.Table]) -> pa.Table:
+    """Join batches of events, and refuse more than the limit."""
+    tables, count = [], 0
+    for piece in pieces:
+        if (count := count + piece.num_rows) > limits.MAX_XLA_EVENTS:
+            raise file.error(
+                f"has more than the limit of {limits.MAX_XLA_EVENTS:,} events, not counting "
+                "Python calls",
+                "Profile fewer steps.",
+            )
+        tables.append(piece.select(EVENTS.names).cast(EVENTS))
     return pa.concat_tables(tables or [EVENTS.empty_table()]).unify_dictionaries().combine_chunks()
 
 

@@ -1,6 +1,7 @@
 """Sorting the events of an XLA profile into aco's tables."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,15 @@ from aco.ingest.readers.copy_kinds import copy_kinds
 from aco.ingest.readers.distinct import mapped
 from aco.ingest.readers.json.devices import Description, used_devices
 from aco.ingest.readers.xla import steps
-from aco.ingest.readers.xla.events import ON_THREAD, TIMED, found_in, is_known, leave_out, number_in
+from aco.ingest.readers.xla.events import (
+    ON_THREAD,
+    TIMED,
+    as_events,
+    found_in,
+    is_known,
+    leave_out,
+    number_in,
+)
 from aco.ingest.readers.xla.operators import add_operators, with_operators
 from aco.ingest.readers.xla.xplane import Instructions
 from aco.ingest.reading import Reading
@@ -28,13 +37,33 @@ _BOOKKEEPING = {
 _WORK = [*TIMED, "device", "stream", "correlation_id", "step_id", "operator_id"]
 
 
+def linked_events(reading: Reading, batches: Iterable[pa.Table]) -> pa.Table:
+    """The events that depend on others. The rest, often the most, are added as they come."""
+    return as_events(reading.file, (_without_lone_events(reading, batch) for batch in batches))
+
+
+def _without_lone_events(reading: Reading, events: pa.Table) -> pa.Table:
+    """Add the Python calls, and count the bookkeeping and the events that have no time."""
+    is_kept = (integers(events, "start_ns") != NULL) & (integers(events, "end_ns") != NULL)
+    reading.unreadable += int((~is_kept).sum())
+    is_plain = is_kept & ~found_in(events["plane"], "/device:") & ~is_known(events["step_num"])
+    for kind, pattern in _BOOKKEEPING.items():
+        if (found := is_plain & found_in(events["name"], pattern)).any():
+            reading.left_out[kind] += int(found.sum())
+            is_kept &= ~found
+    is_python = is_plain & found_in(events["name"], r"^\$")
+    calls = events.select(ON_THREAD).filter(is_python)
+    # `$model.py:12 forward` becomes `model.py(12): forward`, as PyTorch writes it.
+    names = mapped(calls["name"], lambda name: re.sub(r":(\d+) ", r"(\1): ", name[1:], count=1))
+    reading.add_any("python_calls", with_columns(calls, name=names))
+    return events.filter(is_kept & ~is_python)
+
+
 def add_planes(
     reading: Reading, events: pa.Table, devices: dict[str, Description], instructions: Instructions
 ) -> None:
-    """Add the events' rows. `devices` describes the planes that are devices, by their names."""
-    is_timed = (integers(events, "start_ns") != NULL) & (integers(events, "end_ns") != NULL)
-    reading.unreadable += int((~is_timed).sum())
-    events = with_columns(events, device=number_in(events["plane"], _DEVICE)).filter(is_timed)
+    """Add the rows of `linked_events`. `devices` describes the device planes, by their names."""
+    events = with_columns(events, device=number_in(events["plane"], _DEVICE))
     on_device, is_other = is_known(events["device"]), found_in(events["plane"], "/device:")
     leave_out(reading, events["plane"].filter(is_other & ~on_device))
     host, device = events.filter(~is_other), events.filter(on_device)
@@ -45,7 +74,7 @@ def add_planes(
         reading.add("steps", steps.annotated_steps(host.filter(is_step)))
     else:
         reading.add_any("steps", steps.grouped_steps(on_steps_line))
-    host = _without_bookkeeping(reading, host.filter(~is_step))
+    host = host.filter(~is_step)
 
     is_work = _is_work(device)
     leave_out(reading, device["line"].filter(~is_work))
@@ -69,24 +98,11 @@ def add_planes(
         )
 
 
-def _without_bookkeeping(reading: Reading, host: pa.Table) -> pa.Table:
-    for kind, pattern in _BOOKKEEPING.items():
-        if (found := found_in(host["name"], pattern)).any():
-            reading.left_out[kind] += int(found.sum())
-            host = host.filter(~found)
-    return host
-
-
 def _add_annotations(reading: Reading, events: pa.Table) -> None:
     rows = events.select(ON_THREAD)
-    is_python = found_in(rows["name"], r"^\$")
-    calls = rows.filter(is_python)
-    # `$model.py:12 forward` becomes `model.py(12): forward`, as PyTorch writes it.
-    names = mapped(calls["name"], lambda name: re.sub(r":(\d+) ", r"(\1): ", name[1:], count=1))
-    reading.add_any("python_calls", with_columns(calls, name=names))
     is_instant = integers(rows, "start_ns") == integers(rows, "end_ns")
-    reading.add_any("marks", rows.filter(~is_python & is_instant))
-    reading.add_any("spans", rows.filter(~is_python & ~is_instant))
+    reading.add_any("marks", rows.filter(is_instant))
+    reading.add_any("spans", rows.filter(~is_instant))
 
 
 def _is_work(device: pa.Table) -> np.ndarray:

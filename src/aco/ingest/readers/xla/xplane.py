@@ -1,18 +1,20 @@
-"""Reading xplane.pb: its events, and what it says of the devices and the compiled programs."""
+"""Reading xplane.pb: its events, and what it says of the devices and the compiled programs.
+
+src/cpp/import/xplane reads the events.
+"""
 
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import IO, Any
+from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
+from aco._traces import LimitError, XplaneReader
 from aco.ingest import limits
 from aco.ingest.input_file import InputFile
 from aco.ingest.readers.json.devices import Description, integer
-from aco.ingest.readers.xla.events import EVENTS, INTEGER_STATS, TEXT_STATS, as_events
 from aco.ingest.readers.xla.messages import parsed
 from aco.ingest.reading import Reading
 
@@ -20,9 +22,8 @@ _VARINT = rb"[\x80-\xff]{0,9}[\0-\x7f]"
 _FIRST_PLANE = re.compile(
     rb"\n%s(\x08%s)?\x12[\x01-\x7f](/[a-z]+:|Task Environment|Host Threads)" % (_VARINT, _VARINT)
 )
-# The tags of the file's own fields, each of which is followed by a length.
-_PLANE, _ERROR, _WARNING, _HOST_NAME = 0x0A, 0x12, 0x1A, 0x22
-_BATCH_EVENTS = 1 << 15
+# The numbers of the file's own fields.
+_PLANE, _ERROR, _WARNING, _HOST_NAME = 1, 2, 3, 4
 _LARGEST = 1 << 62
 _MOST_MESSAGES = 5
 
@@ -40,63 +41,88 @@ class Instruction:
 Instructions = dict[tuple[int | None, str], Instruction]
 
 
-@dataclass
-class Space:
-    events: pa.Table = field(default_factory=EVENTS.empty_table)
-    # By the name of the plane.
-    devices: dict[str, Description] = field(default_factory=dict)
-    instructions: Instructions = field(default_factory=dict)
-
-
 def is_xspace(file: InputFile) -> bool:
     return bool(_FIRST_PLANE.match(file.binary_head))
 
 
-def read_xspace(reading: Reading) -> Space:
-    """Read one plane at a time. A plane names its events last, so one that is cut off is lost."""
-    space, is_damaged = Space(), False
-    pieces: list[pa.Table] = []
-    with reading.file.plain_path.open("rb") as stream:
-        for tag, data in _fields(reading.file, stream):
-            reading.file.report_position(min(stream.tell(), reading.file.size_bytes))
-            if tag == _HOST_NAME:
-                reading.facts.host = _text(data) or reading.facts.host
-            elif tag in (_ERROR, _WARNING):
-                if len(reading.warnings) < _MOST_MESSAGES:
-                    reading.warn(f"has this message from the profiler: {_text(data)[:300]!r}")
-            elif tag != _PLANE or (message := parsed("Plane", data)) is None:
-                is_damaged = True
-            else:
-                plane = _Plane(message, reading)
-                plane.describe(space)
-                pieces += plane.batches(len(data))
-    space.events = as_events(pieces)
-    if is_damaged and not space.events.num_rows:
-        raise reading.file.error(
-            "is an XLA profile that is cut off or damaged, and none of its events can be read",
-            "Copy or record it again.",
-        )
-    if is_damaged:
-        reading.warn("is cut off or damaged; the hosts and devices that are whole are kept")
-    return space
+class Space:
+    """A profile. `devices` and `instructions` are complete once all its events have been read."""
 
+    def __init__(self, reading: Reading) -> None:
+        # By the name of the plane.
+        self.devices: dict[str, Description] = {}
+        self.instructions: Instructions = {}
+        self._reading = reading
+        self._has_damaged_plane = False
 
-def _fields(file: InputFile, stream: IO[bytes]) -> Iterator[tuple[int | None, bytes]]:
-    """Yield the tag and content of each outermost field. At damage, the last tag is None."""
-    size_bytes, count = file.plain_path.stat().st_size, 0
-    while tag := stream.read(1):
-        length = 0
-        for shift in range(0, 64, 7):
-            byte = (stream.read(1) or b"\xff")[0]
-            length |= (byte & 0x7F) << shift
-            if byte < 0x80:
-                break
-        if tag[0] & 7 != 2 or length > size_bytes - stream.tell():
-            yield None, b""
-            return
-        if limits.are_too_many("packets", count := count + 1, stream.tell()):
+    def events(self) -> Iterator[pa.Table]:
+        """Yield batches of events. A plane names its events last, so one that is cut is lost."""
+        file = self._reading.file
+        size_bytes = file.plain_path.stat().st_size
+        with file.plain_path.open("rb", buffering=0) as stream:
+            reader = XplaneReader(stream.fileno(), size_bytes)
+            try:
+                while field := reader.next_field():
+                    self._take(*field)
+                    self._check(reader, size_bytes)
+                    while tables := reader.next_events():
+                        self._check(reader, size_bytes)
+                        yield pa.table(tables["xla_events"])
+            except LimitError as error:
+                raise file.past_limit(str(error)) from None
+        self._conclude(reader)
+
+    def _check(self, reader: XplaneReader, size_bytes: int) -> None:
+        position, fields, events, *_ = reader.state()
+        file = self._reading.file
+        file.report_position(min(position, file.size_bytes))
+        counts = ((fields, position), (events, 2 * size_bytes))
+        if any(limits.are_too_many("packets", *count) for count in counts):
             raise file.past_limit(limits.too_many("packets"))
-        yield tag[0], stream.read(length)
+
+    def _conclude(self, reader: XplaneReader) -> None:
+        reading = self._reading
+        _, _, events, is_damaged, unreadable, left_out = reader.state()
+        reading.unreadable += unreadable
+        reading.left_out.update(left_out)
+        if not (is_damaged or self._has_damaged_plane):
+            return
+        if events == unreadable:
+            raise reading.file.error(
+                "is an XLA profile that is cut off or damaged, and none of its events can be read",
+                "Copy or record it again.",
+            )
+        reading.warn("is cut off or damaged; the hosts and devices that are whole are kept")
+
+    def _take(self, number: int, data: bytes) -> None:
+        reading = self._reading
+        if number == _HOST_NAME:
+            reading.facts.host = _text(data) or reading.facts.host
+        elif number in (_ERROR, _WARNING):
+            if len(reading.warnings) < _MOST_MESSAGES:
+                reading.warn(f"has this message from the profiler: {_text(data)[:300]!r}")
+        elif number == _PLANE and (plane := parsed("Plane", data)) is not None:
+            self._describe(plane)
+        else:
+            self._has_damaged_plane = True
+
+    def _describe(self, plane: Any) -> None:
+        names = {entry.key: _text(entry.value.name) for entry in plane.names}
+        stats = {names.get(each.kind): _value(each, names) for each in plane.stats}
+        facts, name = self._reading.facts, _text(plane.name)
+        facts.pid = _whole(stats.get("process_id")) or facts.pid
+        facts.wall_offset_ns = _whole(stats.get("profile_start_time")) or facts.wall_offset_ns
+        for package in ("jax", "jaxlib", "tensorflow"):
+            if isinstance(version := stats.get(f"{package}_version"), str):
+                facts.versions[package] = version
+        if name.startswith("/device:"):
+            self.devices[name] = _description(stats)
+        if name == "/host:metadata":
+            for entry in plane.events:
+                # A program is named like `jit_f(6)`, with its id.
+                program_id = _whole(_text(entry.value.name).rpartition("(")[2])
+                for stat in entry.value.stats:
+                    self.instructions |= _instructions(program_id, stat.data)
 
 
 def _text(data: bytes) -> str:
@@ -108,78 +134,12 @@ def _whole(value: object) -> int | None:
     return number if isinstance(number, int) and abs(number) < _LARGEST else None
 
 
-class _Plane:
-    def __init__(self, message: Any, reading: Reading) -> None:
-        self._message = message
-        self._reading = reading
-        self._name = _text(message.name)
-        self._stat_names = {entry.key: _text(entry.value.name) for entry in message.names}
-        wanted = {"name" if name == "scope" else name: name for name in TEXT_STATS + INTEGER_STATS}
-        self._columns = {
-            key: wanted[name] for key, name in self._stat_names.items() if name in wanted
-        }
-
-    def describe(self, space: Space) -> None:
-        stats = {self._stat_names.get(each.kind): self._value(each) for each in self._message.stats}
-        facts = self._reading.facts
-        facts.pid = _whole(stats.get("process_id")) or facts.pid
-        facts.wall_offset_ns = _whole(stats.get("profile_start_time")) or facts.wall_offset_ns
-        for name in ("jax", "jaxlib", "tensorflow"):
-            if isinstance(version := stats.get(f"{name}_version"), str):
-                facts.versions[name] = version
-        if self._name.startswith("/device:"):
-            space.devices[self._name] = _description(stats)
-        if self._name == "/host:metadata":
-            for entry in self._message.events:
-                # A program is named like `jit_f(6)`, with its id.
-                program_id = _whole(_text(entry.value.name).rpartition("(")[2])
-                for stat in entry.value.stats:
-                    space.instructions |= _instructions(program_id, stat.data)
-
-    def batches(self, size_bytes: int) -> Iterator[pa.Table]:
-        count = sum(len(line.events) for line in self._message.lines)
-        if limits.are_too_many("packets", count, 2 * size_bytes):
-            raise self._reading.file.past_limit(limits.too_many("packets"))
-        events = self._events()
-        while batch := list(islice(events, _BATCH_EVENTS)):
-            yield pa.Table.from_pylist(batch, EVENTS)
-
-    def _events(self) -> Iterator[dict[str, object]]:
-        kinds = {entry.key: self._kind(entry.value) for entry in self._message.events}
-        for line in self._message.lines:
-            tid = (line.display_id or line.id) & 0xFFFFFFFF
-            place = {"plane": self._name, "line": _text(line.name), "tid": tid}
-            for event in line.events:
-                if event.count:
-                    self._reading.left_out["events that are sums"] += 1
-                    continue
-                row = place | kinds.get(event.kind, {}) | self._stats(event.stats)
-                start_ns = line.timestamp_ns + (event.offset_ps + 500) // 1000
-                row["start_ns"] = _whole(start_ns)
-                row["end_ns"] = _whole(start_ns + (event.duration_ps + 500) // 1000)
-                yield row
-
-    def _kind(self, kind: Any) -> dict[str, object]:
-        """What all events of one name have in common."""
-        names: dict[str, object] = {"name": _text(kind.display_name or kind.name)}
-        if kind.display_name:
-            names["long_name"] = _text(kind.name)
-        return names | self._stats(kind.stats)
-
-    def _stats(self, stats: Any) -> dict[str, object]:
-        found: dict[str, object] = {}
-        for stat in stats:
-            if column := self._columns.get(stat.kind):
-                value = self._value(stat)
-                found[column] = _whole(value) if column in INTEGER_STATS else str(value)
-        return found
-
-    def _value(self, stat: Any) -> object:
-        kind = stat.WhichOneof("value")
-        value = getattr(stat, kind) if kind else ""
-        if kind == "reference":
-            return self._stat_names.get(stat.reference, "")
-        return _text(value) if isinstance(value, bytes) else value
+def _value(stat: Any, names: dict[int, str]) -> object:
+    kind = stat.WhichOneof("value")
+    value = getattr(stat, kind) if kind else ""
+    if kind == "reference":
+        return names.get(stat.reference, "")
+    return _text(value) if isinstance(value, bytes) else value
 
 
 def _description(stats: dict[str | None, object]) -> Description:

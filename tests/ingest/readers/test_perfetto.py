@@ -12,7 +12,7 @@ from support import corpus
 from support.built_databases import found
 
 from aco.errors import AcoError
-from aco.ingest.readers.perfetto.packets import looks_like_trace
+from aco.ingest.readers.perfetto import looks_like_trace
 
 RUN = "rocprofv3/matmul-csv-and-pftrace"
 TRACE = f"{RUN}/output_results.pftrace"
