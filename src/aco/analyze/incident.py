@@ -18,7 +18,6 @@ from aco.analyze.time_lost.accounts import Accounts, open_accounts
 from aco.analyze.time_lost.findings import Forensics
 from aco.analyze.time_lost.slowest import SlowStep, compare_steps
 from aco.arrays.columns import totals_by_name
-from aco.arrays.integers import integers
 from aco.arrays.intervals import disjoint_chain
 from aco.store.attributes import step_attributes
 from aco.store.bundle import Bundle
@@ -148,12 +147,10 @@ def _with_slow_steps(
     slow, usual = _slow_and_usual_steps(accounts, incident)
     if len(slow) == 0 or len(usual) == 0:
         return findings
-    step_ids = integers(accounts.evidence.steps.table, "step_id")
-    slow_ids, usual_ids = step_ids[slow], step_ids[usual]
+    slow_ids, usual_ids = map(accounts.evidence.steps.ids_of, (slow, usual))
     if accounts.work.multiplexes[accounts.evidence.steps.lanes[slow]].any():
         accounts = _without_overlapping_steps(bundle, accounts, slow, usual) or accounts
-        step_ids = integers(accounts.evidence.steps.table, "step_id")
-        slow, usual = (np.flatnonzero(np.isin(step_ids, ids)) for ids in (slow_ids, usual_ids))
+        slow, usual = map(accounts.evidence.steps.rows_with, (slow_ids, usual_ids))
     if len(slow) == 0 or len(usual) == 0:
         return findings
     step = compare_steps(accounts, slow, usual)
@@ -183,7 +180,7 @@ def with_incident_cause(
 def _slow_and_usual_steps(accounts: Accounts, incident: Incident) -> tuple[np.ndarray, np.ndarray]:
     """The rows of the slow steps, slowest first, and of the steps to compare them with."""
     steps, like = accounts.evidence.steps, accounts.evidence.like
-    named = np.flatnonzero(integers(steps.table, "step_id") == incident.step_id)[:1]
+    named = np.flatnonzero(steps.ids == incident.step_id)[:1]
     if len(named) and (incident.since_ns is None or incident.step_name is None):
         return named, np.setdiff1d(like.peers(int(named[0])), named)
     if incident.step_name is None or incident.since_ns is None:
@@ -191,7 +188,7 @@ def _slow_and_usual_steps(accounts: Accounts, incident: Incident) -> tuple[np.nd
     is_named = np.asarray(pc.equal(steps.table["name"], incident.step_name).fill_null(False))
     # For a shift, the named step is one of the class in which it was found.
     for row in named.tolist():
-        ratios = (like.sizes.values + 1) / (like.sizes.values[row] + 1)
+        ratios = (like.sizes.values + 1) / (like.sizes[row : row + 1].values + 1)
         is_near = (np.maximum(ratios, 1 / ratios) <= _CLASS_WIDTH).all(axis=1)
         is_named = is_near & (like.kinds == like.kinds[row])
         if is_named.sum() < 2 * _LEAST_EARLIER:
@@ -217,15 +214,16 @@ def _without_overlapping_steps(
     """
     steps = accounts.evidence.steps
     rows = np.concatenate([slow, usual])
-    kept = np.zeros(len(steps), bool)
+    kept, ends = np.zeros(len(steps), bool), steps.ends
     for lane in np.unique(steps.lanes[rows]):
-        own_slow = disjoint_chain(steps.starts, steps.ends, slow[steps.lanes[slow] == lane])
+        own_slow = disjoint_chain(steps.starts, ends, slow[steps.lanes[slow] == lane])
         others = usual[steps.lanes[usual] == lane]
-        after = np.searchsorted(steps.ends[own_slow], steps.starts[others], "right")
+        after = np.searchsorted(ends[own_slow], steps.starts[others], "right")
         next_starts = np.append(steps.starts[own_slow], np.iinfo(np.int64).max)[after]
-        others = others[steps.ends[others] <= next_starts]
-        kept[own_slow] = kept[disjoint_chain(steps.starts, steps.ends, others)] = True
-    return open_accounts(replace(bundle, held={**bundle.held, "steps": steps.table.filter(kept)}))
+        others = others[ends[others] <= next_starts]
+        kept[own_slow] = kept[disjoint_chain(steps.starts, ends, others)] = True
+    table = accounts.evidence.step_table(np.flatnonzero(kept))
+    return open_accounts(replace(bundle, held={**bundle.held, "steps": table}))
 
 
 def _grown_span(

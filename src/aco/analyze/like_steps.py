@@ -1,15 +1,18 @@
 """Which steps are alike: those of one name and phase, and of about the same size."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from aco.arrays.columns import durations_ns
-from aco.arrays.fits import cost_of, fit_costs
-from aco.arrays.integers import groups, integers
-from aco.store.attributes import attribute_numbers, attribute_rows, attribute_texts
+from aco.analyze.step_rows import StepRows
+from aco.arrays.fits import cost_of, evenly_spaced, fit_costs
+from aco.arrays.grouped import Grouped, Ranked
+from aco.arrays.ids import IdIndex
+from aco.arrays.integers import batches, integers, narrow_integers, narrowed
+from aco.store.attributes import keys_among, read_labels, read_numbers
 from aco.store.bundle import Bundle
 
 # `items` is also a column of the steps, and `output_tokens` is also counted by `t.token()`.
@@ -24,6 +27,7 @@ _MOST_PHASES = 16
 # percentile of its size.
 _RARE_RATIO = 3
 _FEWEST_FITTED, _FEWEST_IN_BAND, _BANDS_IN_OCTAVE = 5, 9, 3
+_BAND_COUNT = 256
 _FEWEST_PEERS, _PEERS_REACH = 25, 0.1
 
 
@@ -34,44 +38,59 @@ class Sizes:
     # An index into `phase_names`, whose last entry is None.
     phases: np.ndarray
     phase_names: list[str | None]
-    # The sizes that any step has. `values` has a column for each, with 0 where a step lacks it.
+    # The sizes that any step has, and each step's value of each, or 0. Whole numbers are narrowed.
     keys: list[str]
-    values: np.ndarray
+    columns: list[np.ndarray]
 
-    def __getitem__(self, kept: np.ndarray) -> "Sizes":
-        return Sizes(self.phases[kept], self.phase_names, self.keys, self.values[kept])
+    def __getitem__(self, kept: np.ndarray | slice) -> "Sizes":
+        columns = [own[kept] for own in self.columns]
+        return Sizes(self.phases[kept], self.phase_names, self.keys, columns)
+
+    @property
+    def values(self) -> np.ndarray:
+        """A new array of floats, with a row for each step and a column for each key."""
+        return np.array(self.columns, float).reshape(len(self.keys), len(self.phases)).T
 
 
 def read_sizes(bundle: Bundle, steps: pa.Table) -> Sizes:
     """`steps` needs `STEP_COLUMNS`."""
-    rows, ids = attribute_rows(bundle, [_PHASE, *SIZES]), integers(steps, "step_id")
-    given = set(pc.unique(rows["key"]).to_pylist())
-    others = {"items": steps["items"], "output_tokens": _token_counts(bundle, steps)}
+    given, ids = keys_among(bundle, [_PHASE, *SIZES]), narrow_integers(steps, "step_id")
     found = {}
     for key in SIZES:
-        values = attribute_numbers(rows, key, ids) if key in given else None
-        if (other := others.get(key)) is not None and other.null_count < len(other):
-            counted = other.cast(pa.float64(), safe=False).to_numpy()
-            values = counted if values is None else np.where(np.isnan(values), counted, values)
-        if values is not None and (is_size := np.isfinite(values) & (values > 0)).any():
-            found[key] = np.where(is_size, np.minimum(values, 2.0**63), 0)
-    phases, names = np.zeros(len(ids), np.int64), []
+        values = read_numbers(bundle, key, ids) if key in given else None
+        counted = None
+        if key == "items" and steps["items"].null_count < steps.num_rows:
+            counted = steps["items"].fill_null(0).to_numpy()
+        elif key == "output_tokens" and bundle.row_count("tokens"):
+            counted = _token_counts(bundle, ids)
+        if values is not None and counted is not None:
+            np.copyto(values, counted, where=np.isnan(values))
+        if (values := counted if values is None else values) is not None:
+            found[key] = _as_sizes(values)
+    found = {key: own for key, own in found.items() if own.any()}
+    phases, names = np.zeros(len(ids), np.int8), list[str]()
     if _PHASE in given:
-        texts = attribute_texts(rows, _PHASE, ids).combine_chunks().dictionary_encode()
-        if len(texts.dictionary) <= _MOST_PHASES:
-            names = texts.dictionary.to_pylist()
-            phases = np.asarray(texts.indices.fill_null(len(names))).astype(np.int64)
-    columns = np.array([*found.values()]).reshape(len(found), len(ids))
-    return Sizes(phases, [*names, None], list(found), columns.T)
+        phases, names = read_labels(bundle, _PHASE, ids, _MOST_PHASES)
+    return Sizes(phases, [*names, None], list(found), list(found.values()))
 
 
-def _token_counts(bundle: Bundle, steps: pa.Table) -> pa.ChunkedArray | None:
-    tokens = bundle.table("tokens", ["step_id", "count"])
-    if tokens.num_rows == 0:
-        return None
-    counts = tokens.group_by("step_id").aggregate([("count", "sum")])
-    places = pc.index_in(steps["step_id"], counts["step_id"].combine_chunks(), skip_nulls=True)
-    return counts["count_sum"].take(places)
+def _as_sizes(values: np.ndarray) -> np.ndarray:
+    """The values, with 0 for any that cannot be a size."""
+    parts = [np.empty(0, np.int8)]
+    for batch in batches(len(values)):
+        own = values[batch].astype(float)
+        own = np.where(np.isfinite(own) & (own > 0), np.minimum(own, 2.0**63), 0)
+        is_whole = own.max() < 2**31 and (own == np.floor(own)).all()
+        parts.append(narrowed(own.astype(np.int32)) if is_whole else own)
+    return np.concatenate(parts)
+
+
+def _token_counts(bundle: Bundle, ids: np.ndarray) -> np.ndarray:
+    index, counts = IdIndex(ids), np.zeros(len(ids) + 1, np.int64)
+    for tokens in bundle.pieces("tokens", ["step_id", "count"]):
+        rows = index.rows_of(integers(tokens, "step_id"))
+        np.add.at(counts, rows, tokens["count"].fill_null(0).to_numpy())
+    return counts[index.rows_of(ids)] if index.has_repeats else counts[:-1]
 
 
 @dataclass(frozen=True)
@@ -82,55 +101,113 @@ class LikeSteps:
     lengths: np.ndarray
     # A number for each step, which it shares with those of its name and phase.
     kinds: np.ndarray
-    # The median duration of the steps that are like each.
+    # The median duration of the steps that are like each. Its type is as `StepRows.lengths`.
     usual_ns: np.ndarray
     # As `sizes.values`: where a size is so rare that the step is compared with the common one.
     is_rare: np.ndarray
 
-    @property
+    @cached_property
     def is_slow(self) -> np.ndarray:
-        return np.asarray(self.lengths > SLOW_RATIO * self.usual_ns)
+        is_slow = np.empty(len(self.lengths), bool)
+        for own in batches(len(is_slow)):
+            is_slow[own] = self.lengths[own] > SLOW_RATIO * self.usual_ns[own]
+        return is_slow
 
     def peers(self, row: int) -> np.ndarray:
         """The rows of the steps that are like this one, itself included."""
-        rows = np.flatnonzero(self.kinds == self.kinds[row])
-        distances = np.abs(np.log((self.usual_ns[rows] + 1) / (self.usual_ns[row] + 1)))
-        last = min(_FEWEST_PEERS, len(rows)) - 1
-        return np.asarray(rows[distances <= max(np.partition(distances, last)[last], _PEERS_REACH)])
+
+        def of_its_kind() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for own in batches(len(self.kinds)):
+                rows = np.flatnonzero(self.kinds[own] == self.kinds[row]) + own.start
+                yield rows, np.abs(np.log((self.usual_ns[rows] + 1) / (self.usual_ns[row] + 1)))
+
+        nearest = np.empty(0)
+        for _, distances in of_its_kind():
+            nearest = np.sort(np.append(nearest, distances))[:_FEWEST_PEERS]
+            if len(nearest) == _FEWEST_PEERS and nearest[-1] <= _PEERS_REACH:
+                break
+        reach, kind = max(nearest[-1], _PEERS_REACH), np.int32 if len(self.kinds) < 2**31 else int
+        return np.concatenate([rows[far <= reach].astype(kind) for rows, far in of_its_kind()])
 
 
-def read_like_steps(bundle: Bundle, steps: pa.Table) -> LikeSteps:
-    """`steps` needs their names and times, and `STEP_COLUMNS`."""
-    sizes, lengths = read_sizes(bundle, steps), durations_ns(steps)
-    names = np.asarray(steps["name"].combine_chunks().indices.fill_null(-1))
-    kinds, usual_ns = np.zeros(len(names), np.int64), np.zeros(len(names), np.int64)
-    is_rare = np.zeros(sizes.values.shape, bool)
-    for kind, ((_, phase), rows) in enumerate(groups(names, sizes.phases).items()):
-        kinds[rows], values = kind, sizes.values[rows]
-        if len(rows) < _FEWEST_FITTED or not np.ptp(values, axis=0).any():
-            usual_ns[rows] = round(np.median(lengths[rows]))
-            continue
-        # A long answer is ordinary however rare it is, and so is any size within a phase.
-        if sizes.phase_names[phase] is None:
-            is_rare[rows] = _rare(values) & (np.array(sizes.keys) != "output_tokens")
-        common = np.where(is_rare[rows], np.median(values, axis=0), values)
-        is_fitted = ~is_rare[rows].any(axis=1)
-        usual_ns[rows] = np.rint(_expected_ns(common, lengths[rows], is_fitted))
-    return LikeSteps(sizes, lengths, kinds, usual_ns, is_rare)
+def read_like_steps(bundle: Bundle, steps: StepRows) -> LikeSteps:
+    sizes, lengths, kinds = read_sizes(bundle, steps.table), steps.lengths, steps.names
+    medians_ns = steps.median_lengths
+    if (phase_count := len(sizes.phase_names)) > 1:
+        codes = narrowed(kinds.codes.astype(np.int32) * phase_count + sizes.phases)
+        kinds = Grouped(codes, kinds.count * phase_count)
+        medians_ns = kinds.medians(lengths)
+    usual_ns = np.rint(medians_ns).astype(lengths.dtype)[kinds.codes]
+    is_rare = np.zeros((len(steps), len(sizes.keys)), bool)
+    if not sizes.keys:
+        return LikeSteps(sizes, lengths, kinds.codes, usual_ns, is_rare)
+
+    has_phase = np.arange(kinds.count) % phase_count < phase_count - 1
+    varies, limits, medians = map(
+        np.array, zip(*(_spread(kinds, own) for own in sizes.columns), strict=True)
+    )
+    is_sized = varies.any(axis=0) & (kinds.counts >= _FEWEST_FITTED)
+    # A long answer is ordinary however rare it is, and so is any size within a phase.
+    limits[:, has_phase | ~is_sized] = limits[np.array(sizes.keys) == "output_tokens"] = np.inf
+    for own in batches(len(steps)):
+        is_rare[own] = sizes[own].values > limits.T[kinds.codes[own]]
+
+    def common_sizes(rows: np.ndarray | slice) -> np.ndarray:
+        return np.where(is_rare[rows], medians.T[kinds.codes[rows]], sizes[rows].values)
+
+    for own, times_ns in _expected_ns(common_sizes, lengths, kinds, is_sized, ~is_rare.any(axis=1)):
+        if times_ns.max() >= 2**30:
+            usual_ns = usual_ns.astype(np.int64, copy=False)
+        usual_ns[own] = np.where(is_sized[kinds.codes[own]], np.rint(times_ns), usual_ns[own])
+    return LikeSteps(sizes, lengths, kinds.codes, usual_ns, is_rare)
 
 
-def _rare(values: np.ndarray) -> np.ndarray:
-    common = np.percentile(values, 90, axis=0, method="lower")
-    return np.asarray((values > _RARE_RATIO * common) & (common > 0))
+def _spread(kinds: Grouped, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each kind: whether a size varies, above what it is rare, and its median."""
+    ranked = kinds.ranked(sizes)
+    least, common, most = (ranked.lower_percentiles(at).astype(float) for at in (0, 90, 100))
+    return most > least, np.where(common > 0, _RARE_RATIO * common, np.inf), ranked.percentiles(50)
 
 
-def _expected_ns(sizes: np.ndarray, lengths: np.ndarray, is_fitted: np.ndarray) -> np.ndarray:
-    """The median duration for each row of sizes, going by the rows in `is_fitted`."""
-    is_fitted = is_fitted | ~is_fitted.any()
-    expected_ns = cost_of(sizes, fit_costs(sizes[is_fitted], lengths[is_fitted]))
+def _expected_ns(
+    sizes_of: Callable[[np.ndarray | slice], np.ndarray],
+    lengths: np.ndarray,
+    kinds: Grouped,
+    is_sized: np.ndarray,
+    is_fitted: np.ndarray,
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """The median duration for each step's sizes, going by the fitted steps of its kind."""
+    if not is_sized.any():
+        return
+    is_fitted |= (kinds[is_fitted].counts == 0)[kinds.codes]
+    is_fitted &= is_sized[kinds.codes]
+
+    def fitted_in(codes: np.ndarray, count: int) -> Grouped:
+        """The fitted steps in these groups, and the others in one more."""
+        codes = codes.astype(np.min_scalar_type(-count - 1))
+        codes[~is_fitted] = count
+        return Grouped(codes, count + 1)
+
+    rows = evenly_spaced(fitted_in(kinds.codes, kinds.count))
+    rows = rows[is_fitted[rows]]
+    costs = fit_costs(sizes_of(rows), lengths[rows].astype(np.int64), kinds[rows])
+
+    def on_the_line(rows: np.ndarray | slice) -> np.ndarray:
+        return cost_of(sizes_of(rows), costs[kinds.codes[rows]])
+
     # Where there are enough steps of one size, they correct the straight line.
-    bands = np.rint(np.log2(expected_ns) * _BANDS_IN_OCTAVE).astype(np.int64)
-    for rows in groups(bands).values():
-        if len(own := rows[is_fitted[rows]]) >= _FEWEST_IN_BAND:
-            expected_ns[rows] *= np.median(lengths[own] / expected_ns[own])
-    return expected_ns
+    cells = np.empty(len(lengths), np.min_scalar_type(-kinds.count * _BAND_COUNT))
+    is_used = np.zeros(kinds.count * _BAND_COUNT, bool)
+    for own in batches(len(lengths)):
+        bands = np.minimum(np.rint(np.log2(on_the_line(own)) * _BANDS_IN_OCTAVE), _BAND_COUNT - 1)
+        cells[own] = kinds.codes[own].astype(np.int64) * _BAND_COUNT + bands.astype(np.int64)
+        is_used[cells[own]] = True
+    cells = (np.cumsum(is_used, dtype=np.int32) - 1).astype(cells.dtype)[cells]
+    fitted = fitted_in(cells, int(is_used.sum()))
+    ratios = np.empty(fitted.bounds[-2])
+    for own in batches(len(ratios)):
+        ratios[own] = lengths[fitted.order[own]] / on_the_line(fitted.order[own])
+    medians = Ranked.sorting(ratios, fitted.bounds[:-1]).percentiles(50)
+    factors = np.where(fitted.counts[:-1] >= _FEWEST_IN_BAND, medians, 1)
+    for own in batches(len(lengths)):
+        yield own, on_the_line(own) * factors[cells[own]]

@@ -24,7 +24,11 @@ def last_moment_ns(bundle: Bundle) -> int | None:
     metadata = bundle.metadata
     if metadata.status == "recording":
         return min(now_ns(), metadata.end_ns or now_ns())
-    ends = [pc.max(bundle.table(name, ["end_ns"])["end_ns"]).as_py() for name in _TIMED_TABLES]
+    ends = [
+        pc.max(own["end_ns"]).as_py()
+        for name in _TIMED_TABLES
+        for own in bundle.pieces(name, ["end_ns"])
+    ]
     # A killed process's last anchor is from when its rings were recovered, which can be far later.
     if metadata.status == "complete" and metadata.anchors:
         ends.append(metadata.end_ns or metadata.anchors[-1].session_ns)

@@ -1,7 +1,7 @@
 """Which of a slow step's attributes differ from those of the usual steps."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aco.analyze.like_steps import LikeSteps
-from aco.arrays.integers import integers
 from aco.store.attributes import Value, attribute_numbers, attribute_texts
 
 LOOP_WAIT = "loop_wait_ns"
@@ -36,28 +35,28 @@ class StandingOut:
 
 
 def find_standing_out(
-    rows: pa.Table,
-    steps: pa.Table,
+    read_rows: Callable[[np.ndarray], pa.Table],
+    step_ids: np.ndarray,
     like: LikeSteps,
     row: int,
     attributes: Mapping[str, Value],
     peers: np.ndarray,
 ) -> list[StandingOut]:
-    """Compare the step in `row` with its peers. `rows` are the attributes of all the `steps`."""
+    """Compare the step in `row` with its peers. `read_rows` gives some steps' attributes."""
     peers = peers[peers != row]
     if len(peers) < _FEWEST_PEERS:
         return []
     peers = peers[:: -(-len(peers) // _MOST_PEERS)]
-    ids, is_slow = integers(steps, "step_id")[peers], like.is_slow[peers]
+    ids, is_slow = step_ids[peers].astype(np.int64), like.is_slow[peers]
     sizes, found = like.sizes, []
     # A size that is not rare has been allowed for in the step's usual time.
     for column in np.flatnonzero(like.is_rare[row]).tolist():
         values = (
-            sizes.values[row, column],
-            np.percentile(sizes.values[peers, column], 50, method="lower"),
+            sizes.columns[column][row],
+            np.percentile(sizes.columns[column][peers], 50, method="lower"),
         )
         found.append(StandingOut(sizes.keys[column], *map(_plain, values)))
-    rows = rows.filter(pc.is_in(rows["step_id"], pa.array(ids)))
+    rows = read_rows(ids if attributes else ids[:0])
     # Durations are more often the result of a slow step than its reason, so they come last.
     for key, value in sorted(attributes.items(), key=lambda item: item[0].endswith("_ns")):
         if key in (*sizes.keys, *_NEVER):

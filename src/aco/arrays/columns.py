@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aco.arrays.integers import integers
+from aco.arrays.integers import batches, integers
 
 # The columns that tell one thread from another.
 THREAD = ("rank", "pid", "tid")
@@ -21,8 +21,14 @@ class NameTotal:
 
 
 def durations_ns(rows: pa.Table) -> np.ndarray:
-    durations: np.ndarray = rows["end_ns"].to_numpy() - rows["start_ns"].to_numpy()
-    return durations
+    ends, starts = rows["end_ns"].to_numpy(), rows["start_ns"].to_numpy()
+    return np.asarray(np.subtract(ends, starts, dtype=np.result_type(ends, starts, np.int64)))
+
+
+def timed_rows(rows: pa.Table) -> pa.Table:
+    """Drop the rows that lack a time, or end before they start."""
+    is_timed = pc.greater_equal(rows["end_ns"], rows["start_ns"])
+    return rows if pc.all(is_timed, skip_nulls=False).as_py() else rows.filter(is_timed)
 
 
 def threads_of(rows: pa.Table) -> list[np.ndarray]:
@@ -69,9 +75,14 @@ def _largest_first(found: dict[str, tuple[int, int]]) -> list[NameTotal]:
 
 
 def sums(keys: np.ndarray, values: np.ndarray, size: int) -> np.ndarray:
-    """The total for each key. Unlike bincount's, it keeps the values' type."""
-    totals = np.zeros(size, np.int64 if values.dtype == bool else values.dtype)
-    np.add.at(totals, keys, values.astype(totals.dtype, copy=False))
+    """The total for each key. Unlike bincount, it adds integers exactly."""
+    totals = np.zeros(size, values.dtype if values.dtype.kind == "f" else np.int64)
+    for own in batches(len(keys)):
+        np.add.at(
+            totals,
+            keys[own].astype(np.intp, copy=False),
+            values[own].astype(totals.dtype, copy=False),
+        )
     return totals
 
 

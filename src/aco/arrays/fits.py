@@ -36,7 +36,7 @@ def fit_costs(sizes: np.ndarray, times: np.ndarray, groups: Grouped | None = Non
     if groups is None:
         return np.asarray(fit_costs(sizes, times, Grouped.whole(len(times)))[0])
     if groups.counts.max(initial=0) > _MOST_ROWS:
-        kept = _evenly_spaced(groups)
+        kept = evenly_spaced(groups)
         sizes, times, groups = sizes[kept], times[kept], groups[kept]
     times = np.maximum(times, 1.0)
     # A size that never changes cannot be told from the fixed cost.
@@ -51,8 +51,8 @@ def fit_costs(sizes: np.ndarray, times: np.ndarray, groups: Grouped | None = Non
     return costs
 
 
-def _evenly_spaced(groups: Grouped) -> np.ndarray:
-    """At most `_MOST_ROWS` rows of each group."""
+def evenly_spaced(groups: Grouped) -> np.ndarray:
+    """The rows that `fit_costs` uses: at most `_MOST_ROWS` of each group."""
     strides = np.maximum(-(-groups.counts // _MOST_ROWS), 1)
     counts = -(-groups.counts // strides)
     owners = np.repeat(np.arange(groups.count), counts)

@@ -7,7 +7,9 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from aco.arrays.integers import groups
+from aco.arrays.integers import batches, groups
+
+_MANY_ROWS = 1 << 19
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +46,10 @@ class Grouped:
     def counts(self) -> np.ndarray:
         if self.count == 1:
             return np.array([len(self.codes)])
-        return np.bincount(self.codes, minlength=self.count)
+        counts = np.zeros(self.count, np.int64)
+        for own in batches(len(self.codes), max(self.count, _MANY_ROWS)):
+            counts += np.bincount(self.codes[own], minlength=self.count)
+        return counts
 
     @cached_property
     def bounds(self) -> np.ndarray:
@@ -55,7 +60,18 @@ class Grouped:
     def order(self) -> np.ndarray:
         """The rows, group by group. Within a group they keep their order."""
         # Only narrow integers are sorted in linear time.
-        return np.argsort(self.codes.astype(np.min_scalar_type(self.count)), kind="stable")
+        kind, rows = np.min_scalar_type(self.count), len(self.codes)
+        if not _MANY_ROWS < rows < 2**31:
+            return np.argsort(self.codes.astype(kind), kind="stable")
+        # A batch at a time, into 32 bits, takes a quarter of the memory.
+        order, filled = np.empty(rows, np.int32), self.bounds[:-1].copy()
+        for own in batches(rows, _MANY_ROWS):
+            counts = np.bincount(self.codes[own], minlength=self.count)
+            places = np.repeat(filled - (np.cumsum(counts) - counts), counts)
+            places += np.arange(len(places))
+            order[places] = np.argsort(self.codes[own].astype(kind), kind="stable") + own.start
+            filled += counts
+        return order
 
     def rows(self, group: int) -> np.ndarray:
         return self.order[self.bounds[group] : self.bounds[group + 1]]
@@ -141,6 +157,11 @@ class Ranked:
         low, high = (self.values.take(own, mode="clip") for own in (places, places + (share > 0)))
         found = np.where(share < 0.5, low + (high - low) * share, high - (high - low) * (1 - share))
         return np.where(counts > 0, found, 0)
+
+    def lower_percentiles(self, percent: float) -> np.ndarray:
+        """As `np.percentile` gives them with the method "lower". There must be some values."""
+        below = np.floor((np.diff(self.bounds) - 1) * (percent / 100)).astype(np.int64)
+        return np.asarray(self.values.take(self.bounds[:-1] + below, mode="clip"))
 
     def deviations(self) -> np.ndarray:
         """The median absolute deviation of each group."""

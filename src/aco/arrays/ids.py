@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from aco.arrays.integers import NULL, ascending, stable_order
+from aco.arrays.integers import NULL, ascending, batches, narrowed, stable_order
 
 # Ids are looked up in a table with an entry for every number, if it has at most this many an id.
 _MOST_SPREAD = 4
@@ -13,16 +13,18 @@ _MOST_SPREAD = 4
 class IdSet:
     """A set of ids, as a bit for each. Ids in sequence take a quarter of a byte each."""
 
-    def __init__(self, batches: Iterable[np.ndarray] = ()) -> None:
+    def __init__(self, parts: Iterable[np.ndarray] = ()) -> None:
         # Each part has the distinct values of `id >> 6`, and for each a mask of its 64 ids.
         self._parts = [(np.empty(0, np.int64), np.empty(0, np.uint64))]
-        for ids in batches:
+        for ids in parts:
             self.add(ids)
 
     def add(self, ids: np.ndarray) -> None:
         """NULL is no id, and is not added."""
-        ids = ascending(ids[ids != NULL])
-        self._parts.append(_merged(ids >> 6, _bits(ids)))
+        for batch in batches(len(ids)):
+            own = np.asarray(ids[batch], np.int64)
+            own = ascending(own[own != NULL])
+            self._parts.append(_merged(own >> 6, _bits(own)))
 
     def _whole(self) -> tuple[np.ndarray, np.ndarray]:
         if len(self._parts) > 1:
@@ -36,10 +38,12 @@ class IdSet:
 
     def holds(self, ids: np.ndarray) -> np.ndarray:
         words, masks = self._whole()
-        if len(words) == 0:
-            return np.zeros(len(ids), bool)
-        places = np.minimum(np.searchsorted(words, ids >> 6), len(words) - 1)
-        return np.asarray((words[places] == ids >> 6) & (masks[places] & _bits(ids) != 0))
+        found = np.zeros(len(ids), bool)
+        for batch in batches(len(ids) if len(words) else 0):
+            own = np.asarray(ids[batch], np.int64)
+            places = np.minimum(np.searchsorted(words, own >> 6), len(words) - 1)
+            found[batch] = (words[places] == own >> 6) & (masks[places] & _bits(own) != 0)
+        return found
 
 
 def _bits(ids: np.ndarray) -> np.ndarray:
@@ -59,17 +63,22 @@ class IdIndex:
     def __init__(self, ids: np.ndarray) -> None:
         self._ids, self._order = ids, None
         if (ids[1:] < ids[:-1]).any():
-            self._order = stable_order(ids)
+            self._order = narrowed(stable_order(ids))
+            self._ids = ids[self._order]
+
+    @property
+    def has_repeats(self) -> bool:
+        return bool((self._ids[1:] == self._ids[:-1]).any())
 
     def rows_of(self, wanted: np.ndarray) -> np.ndarray:
         """The first row that has each wanted id, or -1. No row has NULL."""
-        if len(self._ids) == 0:
+        if len(ids := self._ids) == 0:
             return np.full(len(wanted), -1)
-        rows = np.minimum(
-            np.searchsorted(self._ids, wanted, sorter=self._order), len(self._ids) - 1
-        )
-        rows = rows if self._order is None else self._order[rows]
-        return np.where((self._ids[rows] == wanted) & (wanted != NULL), rows, -1)
+        # If their types differed, numpy would make a wider copy of all the ids.
+        near = np.clip(wanted.astype(np.int64, copy=False), ids[0], ids[-1])
+        places = np.searchsorted(ids, near.astype(ids.dtype, copy=False))
+        rows = places if self._order is None else self._order[places].astype(np.int64)
+        return np.where((ids[places] == wanted) & (wanted != NULL), rows, -1)
 
 
 def rows_with(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Integer columns as numpy arrays, with NULL for null. Floats with NaN would round the times."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 
@@ -9,12 +11,37 @@ _FEW_ROWS = 512
 
 
 def integers(rows: pa.Table, column: str) -> np.ndarray:
-    """A column as an array, with NULL for each null. A missing column is all NULL."""
+    """A column as an array, with NULL for each null. A missing column is all NULL.
+
+    The array may be read-only.
+    """
     if column not in rows.column_names or rows[column].null_count == rows.num_rows:
-        return np.full(rows.num_rows, NULL)
+        return np.broadcast_to(NULL, rows.num_rows)
     known = rows[column]
+    if pa.types.is_integer(known.type) and known.type != pa.int64():
+        known = known.cast(pa.int64())
     values: np.ndarray = (known.fill_null(NULL) if known.null_count else known).to_numpy()
     return values
+
+
+def narrow_integers(rows: pa.Table, column: str) -> np.ndarray:
+    """As `integers`, but a column without nulls keeps its type, and is not copied."""
+    return integers(rows, column) if rows[column].null_count else rows[column].to_numpy()
+
+
+def type_for(values: np.ndarray) -> np.dtype:
+    """The narrowest signed type that holds these integers."""
+    return np.min_scalar_type(min(int(values.min(initial=0)), -int(values.max(initial=0)) - 1))
+
+
+def narrowed(values: np.ndarray) -> np.ndarray:
+    """The integers in their narrowest type, for keeping. Arithmetic on them can overflow."""
+    return values.astype(type_for(values), copy=False)
+
+
+def batches(count: int, size: int = 1 << 18) -> Iterator[slice]:
+    """Cut `count` rows into batches, so that work on many needs no long temporary arrays."""
+    return (slice(first, min(first + size, count)) for first in range(0, count, size))
 
 
 def ascending(values: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ gives -1.
 - `Nesting` tells which of some overlapping intervals lies inside which.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -34,7 +34,7 @@ class Bounds:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def __getitem__(self, kept: np.ndarray) -> Self:
+    def __getitem__(self, kept: np.ndarray | slice) -> Self:
         if isinstance(kept, np.ndarray) and kept.dtype == bool:
             # Applying a mask takes longer than finding its rows, and there are several arrays.
             kept = np.flatnonzero(kept)
@@ -140,7 +140,7 @@ class LaneIntervals(Bounds):
         """Cut overlapping intervals apart. Each moment goes to the one that started last."""
         rows = np.flatnonzero(ends > starts)
         rows = rows[stable_order(lanes[rows], starts[rows])]
-        lanes, starts, ends = lanes[rows], starts[rows], ends[rows]
+        lanes, starts, ends = lanes[rows].astype(np.int64, copy=False), starts[rows], ends[rows]
         if not ((lanes[1:] == lanes[:-1]) & (starts[1:] < ends[:-1])).any():
             return cls(lanes, starts, ends, rows)
         whole, first_ns = cls(lanes, starts, ends, rows), starts.min()
@@ -149,7 +149,7 @@ class LaneIntervals(Bounds):
             return whole._cut_apart()
 
         def on_one_line(own: Self, times: np.ndarray) -> np.ndarray:
-            return np.asarray((own.lanes - lanes[0]).astype(np.int64) * width + (times - first_ns))
+            return np.asarray((own.lanes - lanes[0]) * width + (times - first_ns))
 
         # Mostly few of them overlap, and cutting is slow.
         reached = np.maximum.accumulate(on_one_line(whole, ends))
@@ -183,9 +183,32 @@ class LaneIntervals(Bounds):
         return LaneIntervals(self.lanes, self.starts, self.ends, labels[self.rows])
 
     @cached_property
-    def _index(self) -> tuple[np.ndarray, np.ndarray]:
-        times = np.sort(self.starts)
-        return times, self.lanes * (len(self) + 1) + np.searchsorted(times, self.starts, "right")
+    def _keys(self) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """Gives a number for each lane and moment, in the order of these intervals' starts."""
+        low, high = int(self.lanes[0]) - 1, int(self.lanes[-1]) + 1
+        first_ns, last_ns = int(self.starts.min()) - 1, int(self.starts.max())
+        width, times = last_ns - first_ns + 1, None
+        if width * (high - low + 1) >= 2**63 or first_ns < NULL:
+            # A time's rank leaves room in an integer for its lane.
+            width, times = len(self) + 1, np.sort(self.starts)
+
+        def keys(lanes: np.ndarray, moments: np.ndarray) -> np.ndarray:
+            if times is None:
+                found = np.clip(moments, first_ns, last_ns) - first_ns
+            else:
+                found = np.searchsorted(times, moments, "right")
+            found += (np.clip(lanes.astype(np.int64, copy=False), low, high) - low) * width
+            return np.asarray(found)
+
+        return keys
+
+    @cached_property
+    def _own_keys(self) -> np.ndarray:
+        return self._keys(self.lanes, self.starts)
+
+    @cached_property
+    def _running_ns(self) -> np.ndarray:
+        return np.append(0, np.cumsum(self.lengths))
 
     def latest(self, lanes: np.ndarray, moments: np.ndarray) -> np.ndarray:
         """The index of the lane's last interval to have started by each moment, or -1."""
@@ -205,9 +228,9 @@ class LaneIntervals(Bounds):
 
     def _started(self, lanes: np.ndarray, moments: np.ndarray) -> np.ndarray:
         """How many intervals are on earlier lanes, or on this one and started by the moment."""
-        times, keys = self._index
-        asked = lanes * (len(self) + 1) + np.searchsorted(times, moments, "right")
-        return np.asarray(np.searchsorted(keys, asked, "right"))
+        if len(self) == 0 or len(lanes) == 0:
+            return np.zeros(len(lanes), np.int64)
+        return np.asarray(np.searchsorted(self._own_keys, self._keys(lanes, moments), "right"))
 
     def covered(
         self,
@@ -217,17 +240,20 @@ class LaneIntervals(Bounds):
         weights: np.ndarray | None = None,
     ) -> np.ndarray:
         """How much time of each given interval these cover. `weights` scales each of these."""
-        if len(self) == 0:
+        if len(self) == 0 or len(lanes) == 0:
             return np.zeros(len(lanes), np.int64)
-        scale = np.ones(len(self), np.int64) if weights is None else weights
-        before = np.concatenate([[0], np.cumsum(self.lengths * scale)])
+        before = (
+            self._running_ns if weights is None else np.append(0, np.cumsum(self.lengths * weights))
+        )
 
         def until(moments: np.ndarray) -> np.ndarray:
             count = self._started(lanes, moments)
             last = count - 1
             is_own = (count > 0) & (self.lanes[last] == lanes)
             to_come = np.where(is_own, np.maximum(self.ends[last] - moments, 0), 0)
-            return np.asarray(before[count] - to_come * scale[last])
+            return np.asarray(
+                before[count] - (to_come if weights is None else to_come * weights[last])
+            )
 
         return np.asarray(until(ends) - until(starts))
 

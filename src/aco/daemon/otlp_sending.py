@@ -14,8 +14,8 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags
 
 from aco.analyze.like_steps import read_like_steps
+from aco.analyze.step_rows import read_step_rows
 from aco.analyze.summary import Summary
-from aco.arrays.integers import integers
 from aco.present.export.otel_spans import otel_spans
 from aco.store.bundle import Bundle
 from aco.store.metadata import Incident, Metadata
@@ -69,14 +69,12 @@ def _with_path(url: str) -> str:
 
 def _slow_steps(bundle: Bundle, factor: float, excess_ns: int) -> list[int]:
     """The ids of the slow steps, slowest first."""
-    steps = bundle.table("steps")
-    if not steps.num_rows:
+    if not (steps := read_step_rows(bundle, None)):
         return []
-    took_ns = integers(steps, "end_ns") - integers(steps, "start_ns")
-    usual_ns = read_like_steps(bundle, steps).usual_ns
+    took_ns, usual_ns = steps.lengths, read_like_steps(bundle, steps).usual_ns.astype(np.int64)
     slow = np.flatnonzero((took_ns > factor * usual_ns) & (took_ns - usual_ns > excess_ns))
     slow = slow[np.argsort((usual_ns - took_ns)[slow], kind="stable")]
-    ids: list[int] = integers(steps, "step_id")[slow[: 2 * _MOST_STEPS]].tolist()
+    ids: list[int] = steps.ids[slow[: 2 * _MOST_STEPS]].tolist()
     return ids
 
 

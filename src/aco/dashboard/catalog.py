@@ -12,10 +12,9 @@ import pyarrow.compute as pc
 
 from aco.api.lake import open_lake
 from aco.api.lake_entry import peek_at
-from aco.api.session import Session
+from aco.api.session import Session, peek_session
 from aco.dashboard.refreshed import Refreshed
 from aco.errors import AcoError
-from aco.spool.assemble import peek
 from aco.store.bundle import Bundle
 from aco.store.lake.entries import Entry
 from aco.store.lake.folders import Skipped, bucket_address
@@ -93,7 +92,7 @@ class Catalog:
         """The session as it stands, with all that a live one has recorded so far."""
         self.state(entry)
         with _vanishing(entry):
-            return Session(peek(_folder_of(entry)))
+            return peek_session(_folder_of(entry))
 
     def tables(self, entry: Entry, *names: str) -> Bundle:
         """Some of a session's tables. From a bucket, nothing else is downloaded."""

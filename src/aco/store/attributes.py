@@ -1,15 +1,18 @@
 """Reading the attributes of steps and spans, and choosing steps by them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aco.arrays.integers import integers
+from aco.arrays.columns import by_text
+from aco.arrays.ids import IdIndex, IdSet
+from aco.arrays.integers import NULL, batches, integers
 from aco.errors import SettingError
 from aco.store.bundle import Bundle
 from aco.store.conform import conform
@@ -25,12 +28,24 @@ _COLUMN_OF_TYPE = {pa.string(): "text_value", pa.int64(): "int_value", pa.bool_(
 STEP_COLUMNS = ("name", "items", "step_id", "pid", "failed", "error")
 
 
-def attribute_rows(bundle: Bundle, keys: Iterable[str] | None = None) -> pa.Table:
-    """The rows of `attributes` that belong to steps, with any key or one of `keys`."""
+def attribute_rows(
+    bundle: Bundle, keys: Iterable[str] | None = None, step_ids: np.ndarray | None = None
+) -> pa.Table:
+    """The rows of `attributes` that belong to steps: all, or those of some keys or some steps."""
     wanted = pc.field("span_id").is_null()
-    if keys is not None:
-        wanted &= pc.field("key").isin(pa.array(list(keys), pa.string()))
-    return _rows(bundle, wanted)
+    if keys is None:
+        return _rows(bundle, wanted, None if step_ids is None else ("step_id", _among(step_ids)))
+    if step_ids is not None:
+        wanted &= pc.field("step_id").isin(pa.array(step_ids, pa.int64()))
+    return _rows(bundle, wanted, ("key", _with_keys(keys)))
+
+
+def keys_among(bundle: Bundle, keys: Iterable[str]) -> set[str]:
+    """Those of the keys that any step or span has."""
+    found = set()
+    for piece in bundle.pieces("attributes", ["key"]):
+        found.update(pc.unique(piece["key"]).to_pylist())
+    return found & set(keys)
 
 
 def step_attributes(bundle: Bundle, step_ids: Ids) -> dict[int, dict[str, Value]]:
@@ -43,16 +58,68 @@ def span_attributes(bundle: Bundle, span_ids: Ids) -> dict[int, dict[str, Value]
     return _by_owner(bundle, "span_id", span_ids, pc.scalar(True))
 
 
+def read_numbers(bundle: Bundle, key: str, step_ids: np.ndarray) -> np.ndarray:
+    """As `attribute_numbers`, but it reads the table itself, a piece at a time."""
+    found = np.full(len(step_ids), np.nan)
+    for places, rows in _of_each_step(bundle, key, step_ids, ["float_value", "int_value"]):
+        found[places] = _numbers(rows)
+    return found
+
+
+def read_labels(
+    bundle: Bundle, key: str, step_ids: np.ndarray, most: int
+) -> tuple[np.ndarray, list[str]]:
+    """One key's texts, and for each step the index of its own, or the number of texts for none.
+
+    If the steps have more than `most` different ones, which is under 128, none has any.
+    """
+    found, codes = np.full(len(step_ids), -1, np.int8), dict[str, int]()
+    for places, rows in _of_each_step(bundle, key, step_ids, ["text_value"]):
+        texts = rows["text_value"].cast(pa.string()).combine_chunks().dictionary_encode()
+        own = [codes.setdefault(text, len(codes)) for text in texts.dictionary.to_pylist()]
+        if len(codes) > most:
+            return np.zeros(len(step_ids), np.int8), []
+        found[places] = np.array([*own, -1])[texts.indices.fill_null(-1).to_numpy()]
+    names = sorted(codes, key=lambda text: int((found == codes[text]).argmax()))
+    return np.array([*map(names.index, codes), len(names)], np.int8)[found], names
+
+
+def _of_each_step(
+    bundle: Bundle, key: str, step_ids: np.ndarray, columns: list[str]
+) -> Iterator[tuple[np.ndarray, pa.Table]]:
+    """Places in `step_ids`, and for each the first row that gives that step this key."""
+    index, is_seen = IdIndex(step_ids), np.zeros(len(step_ids) + 1, bool)
+    is_seen[-1], has_repeats = True, index.has_repeats
+    for piece in bundle.pieces("attributes", ["step_id", "span_id", "key", *columns]):
+        own = np.flatnonzero(
+            by_text(piece, "key", key.__eq__) & (integers(piece, "span_id") == NULL)
+        )
+        ids = integers(piece, "step_id")[own]
+        places = index.rows_of(ids)
+        is_new = ~is_seen[places]
+        own, ids, places = own[is_new], ids[is_new], places[is_new]
+        is_seen[places], firsts = True, IdIndex(ids)
+        if has_repeats:
+            for batch in batches(len(step_ids)):
+                found = firsts.rows_of(step_ids[batch])
+                yield np.flatnonzero(found >= 0) + batch.start, piece.take(own[found[found >= 0]])
+        else:
+            yield places, piece.select(columns).take(own[firsts.rows_of(ids)])
+
+
 def attribute_numbers(rows: pa.Table, key: str, step_ids: np.ndarray) -> np.ndarray:
     """One key's value for each step, as floats with NaN for none. `rows` is `attribute_rows`."""
-    own = _aligned(rows, key, step_ids)
-    numbers = pc.coalesce(own["float_value"], own["int_value"].cast(pa.float64(), safe=False))
+    return _numbers(_aligned(rows, key, step_ids, ["float_value", "int_value"]))
+
+
+def _numbers(rows: pa.Table) -> np.ndarray:
+    numbers = pc.coalesce(rows["float_value"], rows["int_value"].cast(pa.float64(), safe=False))
     return np.asarray(numbers.to_numpy(), np.float64)
 
 
 def attribute_texts(rows: pa.Table, key: str, step_ids: np.ndarray) -> pa.ChunkedArray:
     """One key's text for each step, or null. `rows` is `attribute_rows`."""
-    return _aligned(rows, key, step_ids)["text_value"].cast(pa.string())
+    return _aligned(rows, key, step_ids, ["text_value"])["text_value"].cast(pa.string())
 
 
 def parse_conditions(conditions: Iterable[str]) -> dict[str, Value]:
@@ -117,16 +184,39 @@ def _printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _rows(bundle: Bundle, wanted: pc.Expression) -> pa.Table:
-    pieces = [piece.filter(wanted) for piece in bundle.pieces("attributes", _COLUMNS)]
-    return pa.concat_tables(pieces) if pieces else conform("attributes", pa.table({}), _COLUMNS)
+def _among(ids: Ids) -> Callable[[pa.Table], np.ndarray]:
+    known = IdSet([np.fromiter(ids, np.int64)])
+    return lambda rows: known.holds(integers(rows, rows.column_names[0]))
+
+
+def _with_keys(keys: Iterable[str]) -> Callable[[pa.Table], np.ndarray]:
+    return partial(by_text, column="key", test=set(keys).__contains__)
+
+
+def _rows(
+    bundle: Bundle,
+    wanted: pc.Expression,
+    sieve: tuple[str, Callable[[pa.Table], np.ndarray]] | None = None,
+) -> pa.Table:
+    """`sieve` is a column and a further test of it. Pieces in which no row passes are not read."""
+    only = None
+    if sieve:
+        passes = (sieve[1](piece).any() for piece in bundle.pieces("attributes", [sieve[0]]))
+        only = {number for number, is_needed in enumerate(passes) if is_needed}
+    kept = []
+    for piece in bundle.pieces("attributes", _COLUMNS, only):
+        own = (piece.filter(sieve[1](piece.select([sieve[0]]))) if sieve else piece).filter(wanted)
+        # The rows that are kept would hold on to all the piece's texts, which may all differ.
+        texts = own["text_value"].cast(pa.string()).dictionary_encode()
+        kept.append(own.set_column(_COLUMNS.index("text_value"), "text_value", texts))
+    return pa.concat_tables(kept) if kept else conform("attributes", pa.table({}), _COLUMNS)
 
 
 def _by_owner(
     bundle: Bundle, column: str, ids: Ids, wanted: pc.Expression
 ) -> dict[int, dict[str, Value]]:
     owners = [int(each) for each in ids]
-    rows = _rows(bundle, wanted & pc.field(column).isin(pa.array(owners, pa.int64())))
+    rows = _rows(bundle, wanted, (column, _among(owners)))
     found: defaultdict[int, dict[str, Value]] = defaultdict(dict)
     for row in rows.take(np.argsort(integers(rows, "start_ns"), kind="stable")).to_pylist():
         if values := [row[name] for name in _VALUES if row[name] is not None]:
@@ -134,6 +224,7 @@ def _by_owner(
     return {owner: found[owner] for owner in owners}
 
 
-def _aligned(rows: pa.Table, key: str, step_ids: np.ndarray) -> pa.Table:
-    own = rows.filter(pc.field("key") == key)
-    return own.take(pc.index_in(pa.array(step_ids, pa.int64()), own["step_id"].combine_chunks()))
+def _aligned(rows: pa.Table, key: str, step_ids: np.ndarray, columns: list[str]) -> pa.Table:
+    own = rows.select(["step_id", *columns]).filter(pc.equal(rows["key"], key))
+    places = pc.index_in(pa.array(step_ids, pa.int64()), own["step_id"].combine_chunks())
+    return own.select(columns).take(places)

@@ -39,7 +39,7 @@ def test_flat_empty_and_unknown_values_still_make_a_chart(values, y):
 def test_thinning_starts_past_a_default_run_and_keeps_the_slowest_step(count, dots):
     starts = np.arange(count) * 1000
     ends = starts + np.where(np.arange(count) == 1234, 900, 500)
-    chart = latency_over_time(pa.table({"start_ns": starts, "end_ns": ends}), 0)
+    chart = latency_over_time(starts, ends - starts, 0)
     assert [path.get("d").count("M") for path in elements(chart, "path")] == dots
     assert max(chart.curves[-1].y) == 900
 

@@ -1,21 +1,19 @@
 """Time by layer for a session without kernels, from its operators or else from its spans."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from aco.analyze.attribution.graphs import graphs_without_kernels
-from aco.analyze.attribution.labels import NONE, Labels
-from aco.analyze.attribution.layers import LayerTree, layers_around, nesting_of, span_parents
+from aco.analyze.attribution.labels import NONE, Labels, sums_by
+from aco.analyze.attribution.layers import LayerTree, layers_around, nesting_of
 from aco.analyze.attribution.results import Attribution
-from aco.arrays.columns import THREAD, NameTotal, durations_ns, in_phase, sums, totals_by_name
-from aco.arrays.integers import NULL, integers
+from aco.analyze.attribution.span_pieces import span_pieces
+from aco.arrays.columns import THREAD, NameTotal, durations_ns, sums, totals_by_name
+from aco.arrays.integers import integers
 from aco.store.bundle import Bundle
-from aco.store.conform import conform
-
-_SPAN_COLUMNS = ["name", "start_ns", "end_ns", "span_id", "parent_id", "phase"]
 
 
 def attribute_host_time(bundle: Bundle) -> Attribution | None:
@@ -29,16 +27,14 @@ def attribute_host_time(bundle: Bundle) -> Attribution | None:
         layers = np.where(
             layers == NONE, layers_around(bundle, "spans", tree, rows, middles), layers
         )
+        summed = sums_by(own_times(rows, parents), layers, operators.codes)
     else:
-        rows, flat = _nested_and_flat_spans(bundle)
-        if rows.num_rows == 0 and not flat:
+        operators, (summed, flat) = Labels.absent(0), _sums_of_spans(bundle, tree)
+        if not (summed or flat):
             return None
-        parents, operators = span_parents(rows), Labels.absent(rows.num_rows)
-        layers = tree.of_nested(Labels.of_column(rows["name"]), parents)
-    own_ns = own_times(rows, parents)
-    no_kernel = Labels(np.zeros(rows.num_rows, np.int32), [""])
-    listed, count, by_operator, outside = tree.costs(layers, operators, no_kernel, own_ns, flat)
-    total_ns = int(own_ns.sum()) + sum(total.total_ns for total in flat)
+    summed = [(layer, operator, NONE, *cost) for layer, operator, *cost in summed]
+    listed, count, by_operator, outside = tree.costs_of_sums(summed, operators.names, [], flat)
+    total_ns = sum(own[-1] for own in summed) + sum(total.total_ns for total in flat)
     return Attribution(
         basis="host",
         total_ns=total_ns,
@@ -55,28 +51,23 @@ def attribute_host_time(bundle: Bundle) -> Attribution | None:
     )
 
 
-def _nested_and_flat_spans(bundle: Bundle) -> tuple[pa.Table, list[NameTotal]]:
-    """Returns the rows of spans with a parent or child, and totals by name of the others.
-
-    Adding the others up piece by piece saves holding their rows in memory.
-    """
-    parents = [pc.unique(piece["parent_id"]) for piece in bundle.pieces("spans", ["parent_id"])]
-    parent_ids = np.sort(pa.chunked_array(parents, pa.int64()).drop_null().to_numpy())
-    nested = [conform("spans", pa.table({}), _SPAN_COLUMNS)]
+def _sums_of_spans(
+    bundle: Bundle, tree: LayerTree
+) -> tuple[list[tuple[int, ...]], list[NameTotal]]:
+    """Returns the count and own time of nested spans by layer, and totals by name of the others."""
+    calls: Counter[int] = Counter()
+    times_ns: Counter[int] = Counter()
 
     def flat_pieces() -> Iterator[pa.Table]:
-        for whole in bundle.pieces("spans", _SPAN_COLUMNS):
-            piece = in_phase(whole, "timed")
-            if len(parent_ids):
-                ids = integers(piece, "span_id")
-                is_parent = parent_ids.take(np.searchsorted(parent_ids, ids), mode="clip") == ids
-                is_nested = is_parent | (integers(piece, "parent_id") != NULL)
-                nested.append(piece.filter(is_nested))
-                piece = piece.filter(~is_nested)
-            yield piece
+        for piece in span_pieces(bundle):
+            layers = tree.of_nested(Labels.of_column(piece.names), piece.parents)
+            for layer, count, time_ns in sums_by(piece.own_ns, layers[: len(piece.own_ns)]):
+                calls[layer] += count
+                times_ns[layer] += time_ns
+            yield piece.flat
 
     flat = totals_by_name(flat_pieces())
-    return pa.concat_tables(nested).unify_dictionaries(), flat
+    return [(layer, NONE, count, times_ns[layer]) for layer, count in calls.items()], flat
 
 
 def own_times(rows: pa.Table, parents: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import pyarrow as pa
 from aco.analyze.attribution.labels import NONE, Labels, picked, rows_of, sums_by
 from aco.analyze.attribution.onnx_graph import LayerPath
 from aco.analyze.attribution.results import Layer, OperatorCost
+from aco.analyze.attribution.span_pieces import spans_around
 from aco.arrays.columns import THREAD, NameTotal, threads_of
 from aco.arrays.integers import NULL, integers
 from aco.arrays.intervals import Nesting
@@ -79,14 +80,26 @@ class LayerTree:
         flat: Iterable[NameTotal] = (),
         runtime_calls: Collection[str] = (),
     ) -> tuple[list[Layer], int, list[OperatorCost], list[OperatorCost]]:
+        """As `costs_of_sums`, from the layer, operator, kernel and time of each row."""
+        sums = sums_by(own_ns, layers, operators.codes, kernels.codes)
+        return self.costs_of_sums(sums, operators.names, kernels.names, flat, runtime_calls)
+
+    def costs_of_sums(
+        self,
+        sums: list[tuple[int, ...]],
+        operators: list[str],
+        kernels: list[str],
+        flat: Iterable[NameTotal] = (),
+        runtime_calls: Collection[str] = (),
+    ) -> tuple[list[Layer], int, list[OperatorCost], list[OperatorCost]]:
         """Returns the largest layers, the count of all layers, and the totals by operator: of
         everything, and of what is outside those layers.
 
+        Each of `sums` has a layer, the codes of an operator and a kernel, a count and a time.
         `flat` has more time for top-level layers, already added up by name.
         """
         calls: Counter[int] = Counter()
         times: Counter[int] = Counter()
-        sums = sums_by(own_ns, layers, operators.codes, kernels.codes)
         for layer, _, _, count, time_ns in sums:
             calls[layer] += count
             times[layer] += time_ns
@@ -110,8 +123,8 @@ class LayerTree:
         by_layer: defaultdict[int, _Costs] = defaultdict(lambda: defaultdict(dict))
         overall: _Costs = defaultdict(dict)
         for layer, operator, kernel, count, time_ns in sums:
-            name = "" if kernel == NONE else kernels.names[kernel]
-            launcher = "" if operator == NONE else operators.names[operator]
+            name = "" if kernel == NONE else kernels[kernel]
+            launcher = "" if operator == NONE else operators[operator]
             for costs in (by_layer[holders[layer]], overall) if name or launcher else ():
                 count_before, ns_before = costs[launcher].get(name, (0, 0))
                 costs[launcher][name] = count_before + count, ns_before + time_ns
@@ -181,7 +194,7 @@ def layers_of_spans(bundle: Bundle, tree: LayerTree, span_ids: np.ndarray) -> np
     """
     if not (span_ids != NULL).any():
         return np.full(len(span_ids), NONE, np.int32)
-    spans = bundle.table("spans", ["name", "span_id", "parent_id"])
+    spans = spans_around(bundle, span_ids)
     layers = tree.of_nested(Labels.of_column(spans["name"]), span_parents(spans))
     return picked(layers, rows_of(integers(spans, "span_id"), span_ids))
 

@@ -10,7 +10,7 @@ from aco.analyze.code.frames import Frame
 from aco.analyze.code.profile import State
 from aco.analyze.code.samples import Role, SampleRows, Samples
 from aco.analyze.open_ages import read_open_ages
-from aco.arrays.columns import by_text, durations_ns
+from aco.analyze.step_rows import read_step_rows
 from aco.arrays.integers import NULL, groups, integers
 from aco.store.attributes import Value, step_attributes
 from aco.store.bundle import Bundle
@@ -142,21 +142,24 @@ def _thread_stack(samples: Samples, rows: SampleRows, row: int) -> ThreadStack:
 
 def _usual_times_ns(bundle: Bundle, unended: pa.Table) -> dict[str | None, tuple[int, int]]:
     """The median and the P99 of the ended steps that have the name of an open one."""
-    steps, found = bundle.table("steps", ["name", "start_ns", "end_ns"]), {}
-    names = set(unended["name"].to_pylist())
-    steps = steps.filter(by_text(steps, "name", names.__contains__))
-    lengths, codes = durations_ns(steps), steps["name"].combine_chunks()
-    for (code,), rows in groups(np.asarray(codes.indices)).items():
-        median_ns, p99_ns = (
-            np.median(lengths[rows]),
-            np.percentile(lengths[rows], 99, method="lower"),
+    steps, names = read_step_rows(bundle, None), set(unended["name"].to_pylist()) - {None}
+    if not steps:
+        return {}
+    ranked = steps.names.ranked(steps.lengths)
+    figures = ranked.percentiles(50).tolist(), ranked.lower_percentiles(99).tolist()
+    return {
+        name: (round(median_ns), p99_ns)
+        for name, count, median_ns, p99_ns in zip(
+            steps.name_texts, steps.names.counts, *figures, strict=True
         )
-        found[codes.dictionary[code].as_py()] = round(median_ns), int(p99_ns)
-    return found
+        if count and name in names
+    }
 
 
 def _last_tokens_ns(bundle: Bundle, unended: pa.Table) -> dict[int, int]:
-    tokens = bundle.table("tokens", ["step_id", "start_ns"])
-    tokens = tokens.filter(pc.is_in(tokens["step_id"], unended["step_id"].combine_chunks()))
-    found = tokens.group_by("step_id").aggregate([("start_ns", "max")])
-    return dict(zip(found["step_id"].to_pylist(), found["start_ns_max"].to_pylist(), strict=True))
+    found: dict[int, int] = {}
+    for tokens in bundle.pieces("tokens", ["step_id", "start_ns"]):
+        own = tokens.filter(pc.is_in(tokens["step_id"], unended["step_id"].combine_chunks()))
+        for row in own.drop_null().group_by("step_id").aggregate([("start_ns", "max")]).to_pylist():
+            found[row["step_id"]] = max(row["start_ns_max"], found.get(row["step_id"], NULL))
+    return found

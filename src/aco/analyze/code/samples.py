@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aco.analyze.code.profile import Profile, State
-from aco.analyze.code.stacks import Stacks, rows_of
+from aco.analyze.code.stacks import Stacks
 from aco.arrays.columns import in_phase
+from aco.arrays.ids import IdSet
 from aco.arrays.integers import NULL, integers, with_columns
 from aco.arrays.intervals import Bounds, Intervals, LaneIntervals
 from aco.store.bundle import Bundle
@@ -88,7 +89,7 @@ class Samples:
 
     def of_steps(self, step_ids: np.ndarray) -> SampleRows:
         """What these steps ran, waited in and awaited."""
-        is_chosen = rows_of(step_ids, self.rows.step_ids) >= 0
+        is_chosen = IdSet([step_ids]).holds(self.rows.step_ids)
         return self.rows[is_chosen & (self.rows.roles == Role.STEP)]
 
     def near(self, when: Intervals) -> "Samples":

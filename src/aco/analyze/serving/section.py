@@ -16,9 +16,11 @@ from aco.analyze.serving.slowest import SHOWN, slowest_requests
 from aco.analyze.time_lost.accounts import Accounts, open_accounts
 from aco.arrays.columns import by_text, total
 from aco.arrays.integers import NULL, integers
-from aco.store.attributes import attribute_rows
+from aco.store.attributes import attribute_rows, keys_among
 from aco.store.bundle import Bundle
 
+# Without tokens or any of these attributes, there is nothing to show.
+_FIGURES = ("output_tokens", "queue_ns", "requests_ahead", "phase")
 _NO_REQUESTS = "the session has engine steps, but no requests"
 _REASONS = {
     "output_tokens": "no request says how many tokens it gave",
@@ -43,6 +45,8 @@ def measure_serving(
 
     Where `bundle` has only some steps of a session, they are explained by the `whole` of it.
     """
+    if not (bundle.row_count("tokens") or keys_among(bundle, _FIGURES)):
+        return None
     tokens = read_tokens(bundle)
     own, own_steps = read_requests(bundle, tokens), read_engine_steps(bundle)
     requests, steps = own, own_steps

@@ -142,8 +142,7 @@ class SlowSteps:
         """The extra time of some steps by cause, less `more_ns` of work that each had to do."""
         if (accounts := self._accounts) is None:
             return []
-        ids = integers(accounts.evidence.steps.table, "step_id")
-        slow, usual = (np.flatnonzero(np.isin(ids, own)) for own in (slow_ids, usual_ids))
+        slow, usual = map(accounts.evidence.steps.rows_with, (slow_ids, usual_ids))
         if not (len(slow) and len(usual)):
             return []
         step = compare_steps(accounts, slow, usual)

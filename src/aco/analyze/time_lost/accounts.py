@@ -1,5 +1,6 @@
 """Joins recorded and estimated losses into one ledger, for the session or for single steps."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,6 +17,7 @@ from aco.analyze.time_lost.sleeps import Sleeps, find_sleeps
 from aco.analyze.time_lost.throttling import find_throttling
 from aco.analyze.time_lost.work import ThreadWork, find_work
 from aco.arrays.columns import ratio, sums
+from aco.arrays.intervals import LaneIntervals
 from aco.store.bundle import Bundle
 
 
@@ -32,7 +34,12 @@ class Entries:
     charges: np.ndarray
 
     def __getitem__(self, kept: np.ndarray) -> "Entries":
-        return Entries(*(column[kept] for column in vars(self).values()))
+        rows = np.flatnonzero(kept) if kept.dtype == bool else kept
+        return Entries(*(column[rows] for column in vars(self).values()))
+
+    @classmethod
+    def joined(cls, parts: Iterable["Entries"]) -> "Entries":
+        return cls(*map(np.concatenate, zip(*(vars(own).values() for own in parts), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -51,55 +58,65 @@ class Accounts:
         """Each step's wait for its event loop. It is no entry, since the thread lost nothing."""
         return loop_delays_ns(self.evidence)
 
+    @cached_property
+    def answers(self) -> LaneIntervals:
+        """The moments at which each thread woke one that has steps."""
+        sleeps = self.sleeps
+        is_served = self.work.has_steps[sleeps.intervals.lanes] & (sleeps.wakers >= 0)
+        return LaneIntervals.of_moments(sleeps.wakers[is_served], sleeps.intervals.ends[is_served])
+
     def of_session(self) -> Entries:
         """The entries of all steps. Estimates are summed for each thread, not split by step."""
-        totals = self.evidence.totals
-        count = len(self.evidence.threads)
+        totals, count = self.evidence.totals, len(self.evidence.threads)
         amounts = np.array([sums(totals.lanes, row, count) for row in self.estimates.amounts_ns])
-        entries = self._entries(
-            np.arange(len(self.charges.causes)), np.arange(count), np.full(count, -1), amounts
-        )
-        return entries[~self.work.may_help[entries.threads]]
+        return self._entries(np.arange(len(self.charges.causes)), [_of_threads(amounts)], False)
 
     def of_steps(self, steps: np.ndarray, with_helpers: bool = False) -> Entries:
         """The entries of the steps in these rows, with their share of the estimates.
 
         `with_helpers` adds the threads that may work for the steps, though nothing shows it.
         """
-        charged = np.flatnonzero(np.isin(self.charges.intervals.rows, steps))
-        entries = self._entries(charged, *self.shares.of_steps(steps, with_helpers))
-        return entries if with_helpers else entries[~self.work.may_help[entries.threads]]
+        estimated = (_estimated(*own) for own in self.shares.of_steps(steps, with_helpers))
+        return self._entries(self._charged_to(steps), estimated, with_helpers)
+
+    def summed_over(self, steps: np.ndarray) -> Entries:
+        """As `of_steps`, with the estimates summed for each thread. There may be any number."""
+        amounts = np.zeros((len(Cause), len(self.evidence.threads)), np.int64)
+        for own in (_estimated(*pairs) for pairs in self.shares.of_steps(steps, False)):
+            np.add.at(
+                amounts.reshape(-1), own.causes * amounts.shape[1] + own.threads, own.amounts_ns
+            )
+        return self._entries(self._charged_to(steps), [_of_threads(amounts)], False)
+
+    def _charged_to(self, steps: np.ndarray) -> np.ndarray:
+        is_wanted = np.zeros(len(self.evidence.steps), bool)
+        is_wanted[steps] = True
+        return np.flatnonzero(is_wanted[self.charges.intervals.rows])
 
     def _entries(
-        self, charged: np.ndarray, threads: np.ndarray, steps: np.ndarray, estimated: np.ndarray
+        self, charged: np.ndarray, estimated: Iterable[Entries], with_helpers: bool
     ) -> Entries:
-        """Join the chosen charges with `estimated`, which has a row for each cause.
-
-        Its columns belong to the pairs of `threads` and `steps`.
-        """
-        intervals = self.charges.intervals[charged]
-        causes, columns = np.nonzero(estimated >= 1)
-        entries = Entries(
-            threads=np.concatenate([intervals.lanes, threads[columns]]),
-            steps=np.concatenate([intervals.rows, steps[columns]]),
-            causes=np.concatenate([self.charges.causes[charged], causes]),
-            amounts_ns=np.concatenate(
-                [self._amounts_ns(charged), np.rint(estimated[causes, columns]).astype(np.int64)]
-            ),
-            charges=np.concatenate([charged, np.full(len(causes), -1)]),
+        """Join the chosen charges with the estimates."""
+        intervals, causes = self.charges.intervals, self.charges.causes[charged]
+        lanes, steps = intervals.lanes[charged], intervals.rows[charged]
+        recorded = Entries(
+            lanes, steps, causes.astype(np.int64), self._amounts_ns[charged], charged
         )
+        entries = Entries.joined([recorded, *estimated])
         # A worker's sleep is idleness, so only the sleep of a step's own thread is kept.
-        return entries[(entries.causes != Cause.WAITING) | self.work.has_steps[entries.threads]]
+        kept = (entries.causes != Cause.WAITING) | self.work.has_steps[entries.threads]
+        return entries[kept & (with_helpers | ~self.work.may_help[entries.threads])]
 
-    def _amounts_ns(self, charged: np.ndarray) -> np.ndarray:
-        """The length of each chosen charge, less any estimated losses during a collection.
+    @cached_property
+    def _amounts_ns(self) -> np.ndarray:
+        """The length of each charge, less any estimated losses during a collection.
 
         Those losses have entries of their own, and would otherwise be counted twice.
         """
-        intervals, estimates = self.charges.intervals[charged], self.estimates
+        intervals, estimates = self.charges.intervals, self.estimates
         amounts_ns = intervals.lengths
-        is_pause = self.charges.is_collecting[charged]
-        pauses, totals = intervals[is_pause], self.evidence.totals.flattened()
+        is_pause = self.charges.is_collecting
+        pauses, totals = intervals[is_pause], self.evidence.totals.flat
         # A thread that collects is running, so estimated sleeps get no share of that time.
         asleep_ns = estimates.amounts_ns[[Cause.WAITING, Cause.IO_WAIT, Cause.BLOCKED]].sum(axis=0)
         lost_ns = estimates.amounts_ns.sum(axis=0) - estimates.amounts_ns[Cause.RUNNING]
@@ -125,9 +142,21 @@ class Accounts:
                 "start_ns": lost.starts,
                 "end_ns": lost.ends,
                 "cause": pa.DictionaryArray.from_arrays(self.charges.causes[is_lost], keys),
-                "step_id": self.evidence.steps.table["step_id"].take(lost.rows),
+                "step_id": self.evidence.steps.table["step_id"].take(lost.rows).cast(pa.int64()),
             }
         )
+
+
+def _estimated(threads: np.ndarray, steps: np.ndarray, amounts_ns: np.ndarray) -> Entries:
+    """`amounts_ns` has a row for each cause, and a column for each of the threads and steps."""
+    causes, columns = np.nonzero(amounts_ns >= 1)
+    whole_ns = np.rint(amounts_ns[causes, columns]).astype(np.int64)
+    return Entries(threads[columns], steps[columns], causes, whole_ns, np.full(len(causes), -1))
+
+
+def _of_threads(amounts_ns: np.ndarray) -> Entries:
+    count = amounts_ns.shape[1]
+    return _estimated(np.arange(count), np.full(count, -1), amounts_ns)
 
 
 def open_accounts(bundle: Bundle) -> Accounts | None:

@@ -12,6 +12,7 @@ from aco.analyze.time_lost.sleeps import Sleeps
 from aco.analyze.time_lost.throttling import Throttling
 from aco.analyze.time_lost.work import ThreadWork
 from aco.analyze.time_lost.yielding import yielded_waits
+from aco.arrays import lane_parts
 from aco.arrays.integers import looked_up
 from aco.arrays.intervals import LaneIntervals
 from aco.store.bundle import Bundle
@@ -95,10 +96,12 @@ def find_charges(
     lanes, starts, ends, causes = map(np.concatenate, zip(*parts, strict=True))
     # Where intervals overlap, the later one wins. So while a collection is preempted, the time is
     # contention.
-    is_needed = (work.owners.covered(work.lanes[lanes], starts, ends) > 0) | work.serves[lanes]
+    is_needed = (
+        lane_parts.covered(work.owners, work.lanes[lanes], starts, ends) > 0
+    ) | work.serves[lanes]
     ends = np.where(is_needed, ends, starts)
     flat = LaneIntervals.flattened(lanes, starts, ends)
-    pieces, owned = work.owners.within(work.lanes[flat.lanes], flat.starts, flat.ends)
+    pieces, owned = lane_parts.within(work.owners, work.lanes[flat.lanes], flat.starts, flat.ends)
     rows = flat.rows[pieces]
     unnamed = np.full(len(throttled) + len(pauses), -1)
     return Charges(

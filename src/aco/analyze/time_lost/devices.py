@@ -6,9 +6,11 @@ A thread of the vendor's runtime often ends those, so they would look like waits
 import numpy as np
 import pyarrow as pa
 
-from aco.analyze.time_lost.evidence import Evidence, timed_rows
+from aco.analyze.time_lost.evidence import Evidence
+from aco.arrays.columns import timed_rows
 from aco.arrays.integers import NULL, integers, otherwise
 from aco.arrays.intervals import LaneIntervals
+from aco.arrays.lane_parts import covered
 from aco.store.bundle import Bundle
 
 _COLUMNS = ["start_ns", "end_ns", "pid"]
@@ -23,16 +25,16 @@ def may_await_device(bundle: Bundle, evidence: Evidence, sleeps: LaneIntervals) 
     def overlaps(rows: pa.Table, starts: np.ndarray) -> np.ndarray:
         lanes = evidence.threads.processes_of(rows)
         ends = np.where(lanes >= 0, integers(rows, "end_ns"), starts)
-        return LaneIntervals.flattened(lanes, starts, ends).covered(*asked) > 0
+        return covered([LaneIntervals.flattened(lanes, starts, ends)], *asked) > 0
 
-    columns = [*_COLUMNS, "device", "launch_ns"]
-    work = timed_rows(
-        pa.concat_tables(bundle.table(name, columns) for name in ("kernels", "copies"))
-    )
-    work = work.filter(integers(work, "device") != NULL)
-    is_busy = overlaps(work, otherwise(integers(work, "launch_ns"), integers(work, "start_ns")))
+    is_busy, has_work = np.zeros(len(sleeps), bool), False
+    for table in ("kernels", "copies"):
+        for work in map(timed_rows, bundle.pieces(table, [*_COLUMNS, "device", "launch_ns"])):
+            work = work.filter(integers(work, "device") != NULL)
+            starts = otherwise(integers(work, "launch_ns"), integers(work, "start_ns"))
+            is_busy, has_work = is_busy | overlaps(work, starts), has_work or work.num_rows > 0
     windows = timed_rows(bundle.table("kernel_windows", _COLUMNS))
     if windows.num_rows:
         return np.asarray(is_busy | ~overlaps(windows, integers(windows, "start_ns")))
-    is_untraced = work.num_rows == 0 and bundle.table("devices", ["device"]).num_rows > 0
+    is_untraced = not has_work and bundle.row_count("devices") > 0
     return np.asarray(is_busy | is_untraced)

@@ -14,6 +14,7 @@ from aco.analyze.time_lost.evidence import EventKind, Evidence, is_text
 from aco.analyze.time_lost.throttling import Throttling
 from aco.analyze.time_lost.work import ThreadWork
 from aco.analyze.time_lost.yielding import yielded_shares
+from aco.arrays import lane_parts
 from aco.arrays.columns import ratio, sums
 from aco.arrays.integers import NULL, integers
 from aco.arrays.intervals import LaneIntervals
@@ -119,7 +120,9 @@ def estimate(
     """Divide each row's time without events among the causes, in line with its totals."""
     totals = evidence.totals
     placed = charges.intervals[~charges.is_collecting]
-    working_ns = work.owners.covered(work.lanes[totals.lanes], totals.starts, totals.ends)
+    working_ns = lane_parts.covered(
+        work.owners, work.lanes[totals.lanes], totals.starts, totals.ends
+    )
     free_ns = working_ns - placed.covered(totals.lanes, totals.starts, totals.ends)
 
     cpu_ns = unplaced.cpu_ns
@@ -181,7 +184,7 @@ def _idle_shares(
 def _spread_over_totals(evidence: Evidence, column: str) -> np.ndarray:
     """Divide a column of the process's samples among its rows of totals, by overlap in time."""
     samples, totals = evidence.samples, evidence.totals
-    flat = samples.flattened()
+    flat = samples.flat
     rates = (samples.amounts(column) / np.maximum(samples.lengths, 1))[flat.rows]
     spread = flat.covered(evidence.processes_of(totals.lanes), totals.starts, totals.ends, rates)
     return np.asarray(np.rint(np.maximum(spread, 0)))

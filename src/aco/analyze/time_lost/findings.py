@@ -10,7 +10,6 @@ from aco.analyze.time_lost.evidence import is_text
 from aco.analyze.time_lost.heavy_steps import NO_HEAVY_STEPS, find_heavy_steps
 from aco.analyze.time_lost.losses import TimeLost, blame, loop_loss, tally, waiting_ns
 from aco.analyze.time_lost.slowest import SlowStep, slowest_steps
-from aco.arrays.integers import integers
 from aco.arrays.intervals import LaneIntervals
 
 _CAPABILITIES = ["CAP_BPF", "CAP_PERFMON"]
@@ -55,19 +54,19 @@ def find_time_lost(
 
     `accounts` should still hold the other steps: they show what is usual, and which threads work.
     """
-    evidence, owners = accounts.evidence, accounts.work.owners
-    own = owners[owners.lanes == evidence.steps.lanes[owners.rows]]
+    evidence, own_ns, sampled_ns = accounts.evidence, 0, 0
+    for own in accounts.work.owners.on_own_threads():
+        own_ns += int(own.lengths.sum())
+        sampled_ns += int(evidence.totals.flat.covered(own.lanes, own.starts, own.ends).sum())
+    steps: np.ndarray | slice
     if only is not None:
-        steps = np.flatnonzero(np.isin(integers(evidence.steps.table, "step_id"), only))
-        chosen = LaneIntervals.flattened(
-            evidence.steps.lanes[steps], evidence.steps.starts[steps], evidence.steps.ends[steps]
-        )
+        steps = evidence.steps.rows_with(only)
+        chosen = LaneIntervals.flattened(*evidence.steps.times_of(steps))
         entries, step_ns = accounts.of_steps(steps), int(chosen.lengths.sum())
     elif step_id is None:
-        steps = np.arange(len(evidence.steps))
-        entries, step_ns = accounts.of_session(), int(own.lengths.sum())
+        steps, entries, step_ns = slice(None), accounts.of_session(), own_ns
     else:
-        steps = np.flatnonzero(integers(evidence.steps.table, "step_id") == step_id)
+        steps = evidence.steps.rows_with(np.array([step_id]))
         entries, step_ns = accounts.of_steps(steps), int(evidence.steps.lengths[steps].sum())
     measured = tally(accounts, entries)
     heavy = NO_HEAVY_STEPS
@@ -80,8 +79,7 @@ def find_time_lost(
         blamed = [loss for loss in measured if loss in blamed or (is_blamed and loss is on_loop)]
     source = _source(accounts)
     # A step that no sample covers may have run or slept.
-    sampled_ns = evidence.totals.flattened().covered(own.lanes, own.starts, own.ends).sum()
-    is_seen = source == "bpf" or (source == "proc" and 2 * sampled_ns >= own.lengths.sum())
+    is_seen = source == "bpf" or (source == "proc" and 2 * sampled_ns >= own_ns)
     return Forensics(
         source=source,
         capabilities=[] if source == "bpf" else _CAPABILITIES,
@@ -95,7 +93,7 @@ def find_time_lost(
             if loss.cause in heavy.lost_ns
         },
         waiting_ns=waiting_ns(entries) if is_seen else None,
-        slowest_steps=slowest_steps(accounts, among=None if only is None else steps)
+        slowest_steps=slowest_steps(accounts, among=None if isinstance(steps, slice) else steps)
         if step_id is None
         else [],
     )

@@ -9,7 +9,9 @@ import numpy as np
 from aco.analyze.time_lost.evidence import EventKind, Evidence
 from aco.analyze.time_lost.sleeps import LATE_TIMEOUT_NS, SWITCH_INTERVAL_NS, Sleeps
 from aco.arrays.columns import ratio, sums
+from aco.arrays.integers import batches
 from aco.arrays.intervals import LaneIntervals
+from aco.arrays.lane_parts import NO_INTERVALS
 
 # A thread that waits for the GIL runs only to renew its timeout, so it is off the CPU for at least
 # this share.
@@ -78,22 +80,29 @@ def _late_steps(
     steps = evidence.steps
     if len(collections) == 0:
         return (np.arange(0),) * 4
-    rows, during = collections.within(evidence.processes_of(steps.lanes), steps.starts, steps.ends)
-    usual_ns = _usual_lengths_ns(evidence, rows)
-    threads = steps.lanes[rows]
+    found = []
+    for own in batches(len(steps)):
+        threads, starts, ends = steps.times_of(own)
+        rows, during = collections.within(evidence.processes_of(threads), starts, ends)
+        found.append((rows + own.start, during))
+    rows = np.concatenate([rows for rows, _ in found])
+    during = NO_INTERVALS.followed_by([during for _, during in found])
+    medians_ns = _usual_lengths_ns(evidence, rows)
+    threads = steps.lanes[rows].astype(np.int64)
     is_unseen = sleeps.intervals.covered(threads, during.starts, during.ends) == 0
     kept = is_unseen & (threads != during.rows)
     rows, during, threads = rows[kept], during[kept], threads[kept]
+    usual_ns, firsts = medians_ns[steps.names.codes[rows]], np.searchsorted(rows, rows)
 
     def by_step(amounts: np.ndarray) -> np.ndarray:
-        return np.asarray(sums(rows, amounts, len(steps))[rows])
+        return np.asarray(sums(firsts, amounts, len(rows))[firsts])
 
     overlap_ns = by_step(during.lengths)
     # A step that ends late, and soon after a collection, would have ended during it.
     last = np.searchsorted(rows, rows, "right") - 1
-    after_ns = steps.ends[rows] - during.ends[last]
-    ends_soon = after_ns <= usual_ns[rows] + _BACKLOG_SHARE * overlap_ns
-    late_ns = (steps.lengths - usual_ns)[rows] * ends_soon
+    after_ns = steps.ends_of(rows) - during.ends[last]
+    ends_soon = after_ns <= usual_ns + _BACKLOG_SHARE * overlap_ns
+    late_ns = (steps.lengths[rows] - usual_ns) * ends_soon
     timeouts_ns = by_step(in_timeouts_ns(evidence, threads, during.starts, during.ends))
     is_counted = (overlap_ns >= _COUNTED_NS) & (timeouts_ns >= _COUNTED_SHARE * overlap_ns)
     stopped_ns = np.maximum(late_ns, timeouts_ns * is_counted)
@@ -102,16 +111,14 @@ def _late_steps(
 
 
 def _usual_lengths_ns(evidence: Evidence, overlapped: np.ndarray) -> np.ndarray:
-    """For each step, the median length of its name.
+    """The median length of each name's steps.
 
     Steps that overlapped a collection are left out, unless that leaves none.
     """
-    lengths = evidence.steps.lengths
-    usual_ns, is_clear = np.zeros(len(lengths)), np.ones(len(lengths), bool)
+    steps, is_clear = evidence.steps, np.ones(len(evidence.steps), bool)
     is_clear[overlapped] = False
-    for rows in evidence.steps_by_name():
-        usual_ns[rows] = np.median(lengths[rows[is_clear[rows]] if is_clear[rows].any() else rows])
-    return usual_ns
+    clear = steps.names[is_clear]
+    return np.where(clear.counts > 0, clear.medians(steps.lengths[is_clear]), steps.median_lengths)
 
 
 def in_timeouts_ns(
@@ -121,6 +128,6 @@ def in_timeouts_ns(
     totals = evidence.totals
     waited_ns = totals.amounts("voluntary_switches") * SWITCH_INTERVAL_NS
     waited_ns += np.minimum(totals.amounts("run_queue_ns"), waited_ns)
-    flat = totals.flattened()
+    flat = totals.flat
     shares = ratio(waited_ns, totals.lengths)[flat.rows]
     return np.asarray(flat.covered(threads, starts, ends, shares), float)

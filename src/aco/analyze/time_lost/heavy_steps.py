@@ -7,9 +7,13 @@ import numpy as np
 from aco.analyze.time_lost.accounts import Accounts
 from aco.analyze.time_lost.causes import LOSSES, Cause
 from aco.analyze.time_lost.extra_time import split_extra_time
-from aco.analyze.time_lost.spending import concatenated, middle_steps, spending_of
+from aco.analyze.time_lost.spending import Spending, middle_steps, spending_of
+from aco.arrays.grouped import Grouped
+from aco.arrays.integers import batches
 
 _HEAVY_RATIO = 2
+# Steps are compared in batches, of about this many steps times the threads that may work for each.
+_BATCH_SIZE, _LEAST_BATCH = 1 << 16, 1 << 10
 
 
 @dataclass(frozen=True)
@@ -26,35 +30,49 @@ class HeavySteps:
 NO_HEAVY_STEPS = HeavySteps(np.arange(0), 0, {})
 
 
-def find_heavy_steps(accounts: Accounts, among: np.ndarray) -> HeavySteps:
+def find_heavy_steps(accounts: Accounts, among: np.ndarray | slice) -> HeavySteps:
     """Compare the steps in `among` with the median step of their name in the whole session."""
-    lengths = accounts.evidence.steps.lengths
-    is_wanted = np.zeros(len(lengths), bool)
-    is_wanted[among] = True
-    long, middles = [], []
-    for rows in accounts.evidence.steps_by_name():
-        is_long = is_wanted[rows] & (lengths[rows] > _HEAVY_RATIO * np.median(lengths[rows]))
-        if is_long.any():
-            long.append(rows[is_long])
-            middles.append(middle_steps(rows, lengths))
-    if not long:
+    steps = accounts.evidence.steps
+    names, lengths, is_long = steps.names, steps.lengths, np.zeros(len(steps), bool)
+    is_long[among] = True
+    for own in batches(len(steps)):
+        is_long[own] &= lengths[own] > _HEAVY_RATIO * steps.median_lengths[names.codes[own]]
+    if len(slow := np.flatnonzero(is_long)) == 0:
         return NO_HEAVY_STEPS
-    slow, usual_rows = np.concatenate(long), np.concatenate(middles)
-    entries = accounts.of_steps(np.concatenate([slow, usual_rows]), with_helpers=True)
-    of_middles = spending_of(accounts, entries, usual_rows)
-    columns = np.split(np.arange(len(usual_rows)), np.cumsum([*map(len, middles)])[:-1])
-    usual = concatenated([of_middles[own].mean() for own in columns])
-    usual = usual[np.repeat(np.arange(len(long)), [*map(len, long)])]
-    spent = spending_of(accounts, entries, slow)
-    extra = split_extra_time(spent, usual)
-    is_heavy = (
-        spent.is_sampled
-        & (extra.caused_ns.argmax(axis=0) == Cause.RUNNING)
-        & (extra.slow_ns[Cause.RUNNING] >= _HEAVY_RATIO * extra.usual_ns[Cause.RUNNING])
+    long_names = np.flatnonzero(names[slow].counts).tolist()
+    middles = np.concatenate(
+        [middle_steps(own, lengths[own]) for own in map(names.rows, long_names)]
     )
-    lost_ns = {cause.key: round(extra.with_work_ns[cause, is_heavy].sum()) for cause in LOSSES}
+    usual = _mean_of_each(_spending(accounts, middles), names[middles])
+    helpers = np.count_nonzero(~accounts.work.is_declared)
+    heavy, extra_ns, with_work_ns = [], 0.0, np.zeros(len(Cause))
+    for own in batches(len(slow), max(_BATCH_SIZE // (1 + helpers), _LEAST_BATCH)):
+        spent = _spending(accounts, rows := slow[own])
+        extra = split_extra_time(spent, usual[names.codes[rows]])
+        is_heavy = (
+            spent.is_sampled
+            & (extra.caused_ns.argmax(axis=0) == Cause.RUNNING)
+            & (extra.slow_ns[Cause.RUNNING] >= _HEAVY_RATIO * extra.usual_ns[Cause.RUNNING])
+        )
+        heavy.append(rows[is_heavy])
+        extra_ns += extra.caused_ns[Cause.RUNNING, is_heavy].sum()
+        with_work_ns += extra.with_work_ns[:, is_heavy].sum(axis=1)
+    lost_ns = {cause.key: round(with_work_ns[cause]) for cause in LOSSES}
     return HeavySteps(
-        rows=slow[is_heavy],
-        extra_ns=round(extra.caused_ns[Cause.RUNNING, is_heavy].sum()),
+        rows=np.concatenate(heavy),
+        extra_ns=round(extra_ns),
         lost_ns={cause: time_ns for cause, time_ns in lost_ns.items() if time_ns},
     )
+
+
+def _spending(accounts: Accounts, rows: np.ndarray) -> Spending:
+    return spending_of(accounts, accounts.of_steps(rows, with_helpers=True), rows)
+
+
+def _mean_of_each(spent: Spending, names: Grouped) -> Spending:
+    """The mean step of each name."""
+
+    def means(table: np.ndarray) -> np.ndarray:
+        return np.asarray(np.apply_along_axis(names.sums, -1, table) / np.maximum(names.counts, 1))
+
+    return Spending(*map(means, vars(spent).values()))

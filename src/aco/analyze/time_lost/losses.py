@@ -88,34 +88,34 @@ def _makes_tail(accounts: Accounts, entries: Entries, cause: Cause) -> bool:
     own = own[own.threads == steps.lanes[own.steps]]
     if own.amounts_ns.sum() < _TAIL_STEPS * _TAIL_NS:
         return False
-    return _doubles_enough_steps(accounts, sums(own.steps, own.amounts_ns, len(steps)))
+    rows, places = np.unique(own.steps, return_inverse=True)
+    return _doubles_enough_steps(accounts, rows, sums(places, own.amounts_ns, len(rows)))
 
 
-def _doubles_enough_steps(accounts: Accounts, lost_ns: np.ndarray) -> bool:
+def _doubles_enough_steps(accounts: Accounts, rows: np.ndarray, lost_ns: np.ndarray) -> bool:
     steps = accounts.evidence.steps
-    return any(
-        (lost_ns[rows] >= max(np.median(steps.lengths[rows]), _TAIL_NS)).sum()
-        >= max(_TAIL_SHARE * len(rows), _TAIL_STEPS)
-        for rows in accounts.evidence.steps_by_name()
-    )
+    is_doubled = lost_ns >= np.maximum(steps.median_lengths, _TAIL_NS)[steps.names.codes[rows]]
+    enough = np.maximum(_TAIL_SHARE * steps.names.counts, _TAIL_STEPS)
+    return bool((steps.names[rows[is_doubled]].counts >= enough).any())
 
 
 def loop_loss(
-    accounts: Accounts, rows: np.ndarray, step_ns: int, others: list[TimeLost]
+    accounts: Accounts, rows: np.ndarray | slice, step_ns: int, others: list[TimeLost]
 ) -> tuple[TimeLost | None, bool]:
     """What these steps lost to their event loops, and whether that is to be blamed.
 
     Steps on a loop overlap, so the delay is the share of `step_ns` that the loss has of them all.
     The `others` are taken out of that first, since they also strike the loop's holder.
     """
-    lost_ns = np.zeros(len(accounts.evidence.steps), np.int64)
-    lost_ns[rows] = accounts.loop_delays_ns[rows]
+    delayed = np.flatnonzero(accounts.loop_delays_ns[rows])
+    delayed = delayed if isinstance(rows, slice) else rows[delayed]
+    lost_ns = accounts.loop_delays_ns[delayed]
     if not (total_ns := int(lost_ns.sum())):
         return None, False
     share = total_ns / int(accounts.evidence.steps.lengths[rows].sum())
     delay_ns = round(share * max(step_ns - sum(loss.delay_ns for loss in others), 0))
     loss = TimeLost(EVENT_LOOP, total_ns, delay_ns, estimated=False, culprits=[])
-    return loss, share >= _BLAMED_SHARE or _doubles_enough_steps(accounts, lost_ns)
+    return loss, share >= _BLAMED_SHARE or _doubles_enough_steps(accounts, delayed, lost_ns)
 
 
 def _loss(accounts: Accounts, cause: Cause, entries: Entries) -> TimeLost:

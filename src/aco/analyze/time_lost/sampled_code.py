@@ -12,7 +12,6 @@ from aco.analyze.time_lost.causes import EVENT_LOOP, HOST_COMPUTE, IN_THE_WAY, U
 from aco.analyze.time_lost.evidence import Evidence
 from aco.analyze.time_lost.gc_waits import in_timeouts_ns
 from aco.arrays.columns import ratio, sums
-from aco.arrays.integers import integers
 from aco.arrays.intervals import Intervals
 from aco.store.attributes import step_attributes
 
@@ -32,12 +31,12 @@ def step_times(evidence: Evidence, rows: np.ndarray, usual_ns: np.ndarray | int)
     steps, threads = evidence.steps, evidence.threads
     return StepTimes(
         starts=steps.starts[rows],
-        ends=steps.ends[rows],
-        ids=integers(steps.table, "step_id")[rows],
+        ends=steps.ends_of(rows),
+        ids=steps.ids_of(rows),
         pids=threads.pids[steps.lanes[rows]],
         tids=threads.tids[steps.lanes[rows]],
-        usual_ns=np.broadcast_to(usual_ns, len(rows)),
-        loop_wait_ns=evidence.loop_wait_ns[rows],
+        usual_ns=np.broadcast_to(np.asarray(usual_ns, np.int64), len(rows)),
+        loop_wait_ns=evidence.loop_wait_ns[rows].astype(np.int64),
     )
 
 
@@ -49,9 +48,9 @@ def extra_code_of(
         return ExtraCode()
     slow, usual = (_thinned(rows, _MOST_COMPARED) for rows in (slow, usual))
     steps, totals = evidence.steps, evidence.totals
-    asked = steps.lanes[slow], steps.starts[slow], steps.ends[slow]
+    asked = steps.times_of(slow)
     # Where a thread has no totals, nothing speaks against a wait for the GIL.
-    unseen_ns = steps.lengths[slow] - totals.flattened().covered(*asked)
+    unseen_ns = steps.lengths[slow] - totals.flat.covered(*asked)
     found = find_extra_code(
         evidence.stack_samples,
         step_times(evidence, slow, usual_ns),
@@ -75,7 +74,7 @@ def is_due_to_code(
     if by_code_ns >= _MISPLACED_NS:
         return True
     steps, totals = evidence.steps, evidence.totals
-    _, near = totals.flattened().within(steps.lanes[slow], steps.starts[slow], steps.ends[slow])
+    _, near = totals.flat.within(*steps.times_of(slow))
     queued_ns = totals.amounts("run_queue_ns")[near.rows].sum() / len(slow)
     return bool(2 * queued_ns < excess_ns or 2 * code.own_ns[State.WAITING] >= excess_ns)
 
@@ -84,8 +83,8 @@ def _with_its_step(evidence: Evidence, place: ExtraPlace) -> ExtraPlace:
     """Name the step for which a holder worked."""
     if place.role == "step" or place.step_id is None:
         return place
-    steps = evidence.steps.table
-    names = steps["name"].filter(integers(steps, "step_id") == place.step_id).to_pylist()
+    steps = evidence.steps
+    names = steps.table["name"].take(steps.rows_with(np.array([place.step_id]))).to_pylist()
     [attributes] = step_attributes(evidence.bundle, [place.step_id]).values()
     return replace(
         place, step_name=next(iter(names), None), request_id=attributes.get("request_id")
@@ -94,18 +93,22 @@ def _with_its_step(evidence: Evidence, place: ExtraPlace) -> ExtraPlace:
 
 def _usual_sums(evidence: Evidence, row: int) -> Profile | None:
     """A rolling session's sums for the step's name, without the slow steps that it has kept."""
-    samples, table = evidence.stack_samples, evidence.steps.table
-    if len(summed := samples.sums_of(table["name"][row].as_py())) == 0:
+    samples, steps = evidence.stack_samples, evidence.steps
+    if len(summed := samples.sums_of(steps.table["name"][row].as_py())) == 0:
         return None
-    is_named = evidence.step_names == evidence.step_names[row]
-    kept = samples.profile(samples.of_steps(integers(table, "step_id")[is_named]))
+    kept = samples.profile(
+        samples.of_steps(steps.ids_of(steps.names.rows(int(steps.names.codes[row]))))
+    )
     return samples.profile(summed).beyond(kept)
 
 
 def loop_delays_ns(evidence: Evidence) -> np.ndarray:
     """For each step, how long it was held up by the other tasks of its event loop."""
+    has_awaits = (evidence.stack_samples.rows.states == State.AWAITING).any()
+    if not (has_awaits or evidence.loop_wait_ns.any()):
+        return evidence.loop_wait_ns
     delays_ns = evidence.loop_wait_ns.copy()
-    if (evidence.stack_samples.rows.states == State.AWAITING).any():
+    if has_awaits:
         like = evidence.like
         slow, usual = np.flatnonzero(like.is_slow), np.flatnonzero(~like.is_slow)
         rows = np.concatenate([slow, _thinned(usual, _MOST_COMPARED * 10)])
@@ -115,7 +118,7 @@ def loop_delays_ns(evidence: Evidence) -> np.ndarray:
         held_ns = loop_holds(samples, steps, own).held_ns(len(rows))
         # A usual step shares its loop with other tasks too, mostly while it has to wait anyway.
         of_usual = (
-            sums(like.kinds[rows], amounts_ns * ~like.is_slow[rows], like.kinds.max() + 1)
+            sums(like.kinds[rows], amounts_ns * ~like.is_slow[rows], int(like.kinds.max()) + 1)
             for amounts_ns in (held_ns, sums(own.steps, own.rows.times_ns, len(rows)))
         )
         extra_ns = held_ns - ratio(*of_usual)[like.kinds[rows]] * steps.usual_ns

@@ -5,18 +5,24 @@ the interval holds beyond that, whether CPU time, sleep or a loss, goes to the s
 longer. So a step that did more work gets the CPU time, and one that was held up gets the wait.
 """
 
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cached_property, partial
 
 import numpy as np
 
 from aco.analyze.time_lost.causes import Cause
 from aco.analyze.time_lost.estimates import Estimates
-from aco.analyze.time_lost.evidence import Evidence
+from aco.analyze.time_lost.evidence import Evidence, is_text
 from aco.analyze.time_lost.work import ThreadWork
+from aco.arrays import lane_parts
 from aco.arrays.columns import ratio, sums
+from aco.arrays.ids import IdIndex
+from aco.arrays.integers import batches
+from aco.arrays.intervals import LaneIntervals
 
 # A possible helper is ignored in an interval in which it was active for less than this share.
 _LEAST_HELP_SHARE = 0.05
+_PAIRS_A_BATCH = 1 << 15
 
 
 class Shares:
@@ -25,8 +31,8 @@ class Shares:
 
     def of_steps(
         self, steps: np.ndarray, with_helpers: bool
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Returns threads, steps and amounts.
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Gives threads, steps and amounts, in batches.
 
         The amounts have a row for each cause and a column for each pair of a thread and a step.
         """
@@ -34,9 +40,19 @@ class Shares:
         active_ns = estimates.free_ns - estimates.amounts_ns[Cause.WAITING]
         helps = with_helpers & (active_ns >= _LEAST_HELP_SHARE * estimates.free_ns)
         ends = np.where(helps | ~work.may_help[totals.lanes], totals.ends, totals.starts)
-        asked = work.owners[np.isin(work.owners.rows, steps)]
-        rows, parts = asked.within(work.lanes[totals.lanes], totals.starts, ends)
-        threads = totals.lanes[rows]
+        for asked in work.owners.of_steps(steps):
+            near = lane_parts.near(asked, totals.starts, ends)
+            rows, parts = asked.within(
+                work.lanes[totals.lanes[near]], totals.starts[near], ends[near]
+            )
+            for own in batches(len(rows), _PAIRS_A_BATCH):
+                yield self._of_pairs(near[rows[own]], parts[own])
+
+    def _of_pairs(
+        self, rows: np.ndarray, parts: LaneIntervals
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Takes rows of totals, and for each the part of a step that lies in it."""
+        threads, estimates = self._evidence.totals.lanes[rows], self._estimates
         free_ns = parts.lengths - estimates.placed.covered(threads, parts.starts, parts.ends)
         excess_ns = np.minimum(parts.lengths * self._slowness(threads, parts.rows), free_ns)
 
@@ -49,36 +65,71 @@ class Shares:
 
     def _slowness(self, threads: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """For each pair, the share of the step that exceeds the median of its name."""
-        on_own_thread, elsewhere = self._excess_shares
-        is_own = self._work.has_steps[threads]
-        return np.asarray(np.where(is_own, on_own_thread[steps], elsewhere[steps]))
+        shares = (self._excess_shares(steps, is_own) for is_own in (True, False))
+        return np.asarray(np.where(self._work.has_steps[threads], *shares))
+
+    def _excess_shares(self, rows: np.ndarray, on_own_thread: bool) -> np.ndarray:
+        """The share of each of these steps that exceeds the median of its name.
+
+        For the step's own thread it leaves out recorded events. For its workers it does not.
+        """
+        steps = self._evidence.steps
+        lengths, medians_ns = (
+            self._unplaced if on_own_thread else (steps.lengths, steps.median_lengths)
+        )
+        return ratio(lengths[rows] - medians_ns[steps.names.codes[rows]], steps.lengths[rows])
 
     @cached_property
-    def _excess_shares(self) -> tuple[np.ndarray, np.ndarray]:
-        """The share of each step that exceeds the median of its name, in two versions.
-
-        The first leaves out recorded events, and is for the step's own thread. The second is of the
-        whole step, and is for its workers.
-        """
+    def _unplaced(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each step's length without the recorded events of its thread, and each name's median."""
         steps, placed = self._evidence.steps, self._estimates.placed
-        own = placed[placed.lanes == steps.lanes[placed.rows]]
-        lengths = np.array([steps.lengths - sums(own.rows, own.lengths, len(steps)), steps.lengths])
-        excess_ns = np.zeros(lengths.shape)
-        for rows in self._evidence.steps_by_name():
-            excess_ns[:, rows] = lengths[:, rows] - np.median(lengths[:, rows], 1, keepdims=True)
-        return ratio(excess_ns[0], steps.lengths), ratio(excess_ns[1], steps.lengths)
+        if not (own := placed[placed.lanes == steps.lanes[placed.rows]]):
+            return steps.lengths, steps.median_lengths
+        lengths = steps.lengths.copy()
+        np.subtract.at(lengths, own.rows, own.lengths.astype(lengths.dtype))
+        return lengths, steps.names.medians(lengths)
+
+    def brief_threads_ns(self, steps: np.ndarray) -> np.ndarray:
+        """For each step, the CPU time of threads that came and went between readings of /proc."""
+        evidence, found = self._evidence, np.zeros(len(steps))
+        if (shares := self._brief_shares) is None:
+            return found
+        first, index = len(evidence.threads), IdIndex(steps)
+        for own in self._work.owners.of_steps(steps):
+            own = own[(own.lanes >= first) & (own.lanes < first + evidence.threads.process_count)]
+            times_ns = evidence.samples.flat.covered(
+                own.lanes - first, own.starts, own.ends, shares
+            )
+            np.add.at(found, index.rows_of(own.rows), times_ns)
+        return found
+
+    @cached_property
+    def _brief_shares(self) -> np.ndarray | None:
+        """For each of the processes' samples, that CPU time over its time in steps."""
+        evidence = self._evidence
+        totals, samples = evidence.totals, evidence.samples
+        if len(samples) == 0 or not is_text(totals.table, "source", "proc").any():
+            return None
+        flat = samples.flat
+        unseen_ns = (samples.amounts("cpu_user_ns") + samples.amounts("cpu_system_ns"))[flat.rows]
+        rows, parts = flat.within(evidence.processes_of(totals.lanes), totals.starts, totals.ends)
+        seen_ns = totals.amounts("cpu_ns")[rows] * ratio(parts.lengths, totals.lengths[rows])
+        unseen_ns = unseen_ns - sums(parts.rows, seen_ns, len(samples))[flat.rows]
+        lanes = len(evidence.threads) + flat.lanes
+        return ratio(
+            unseen_ns, lane_parts.covered(self._work.owners, lanes, flat.starts, flat.ends)
+        )
 
     @cached_property
     def _usual_ns(self) -> np.ndarray:
         """For each row of totals, its time in steps, less their time beyond the median."""
         totals, work = self._evidence.totals, self._work
-        on_own_thread, elsewhere = (
-            work.owners.covered(
-                work.lanes[totals.lanes], totals.starts, totals.ends, shares[work.owners.rows]
-            )
-            for shares in self._excess_shares
-        )
-        excess_ns = np.where(work.has_steps[totals.lanes], on_own_thread, elsewhere)
+        excess_ns = np.zeros(len(totals))
+        for is_own in (True, False):
+            own = np.flatnonzero(work.has_steps[totals.lanes] == is_own)
+            asked = work.lanes[totals.lanes[own]], totals.starts[own], totals.ends[own]
+            shares = partial(self._excess_shares, on_own_thread=is_own)
+            excess_ns[own] = lane_parts.covered(work.owners, *asked, shares)
         return np.asarray(np.maximum(self._estimates.free_ns - excess_ns, 0))
 
     @cached_property

@@ -24,7 +24,7 @@ from aco.analyze.time_lost.sampled_code import (
     with_sampled_causes,
 )
 from aco.analyze.time_lost.spending import entries_delaying, middle_steps, spending_of
-from aco.arrays.integers import integers
+from aco.arrays.integers import stable_order
 from aco.store.attributes import Value, step_attributes
 
 _SHOWN = 5
@@ -74,9 +74,9 @@ def slowest_steps(
     A step that held up some of them is listed too, however many victims it has. With `among`, the
     choice is from those rows, and one is listed even if none of them is slow.
     """
-    like, ids = accounts.evidence.like, integers(accounts.evidence.steps.table, "step_id")
+    like, ids = accounts.evidence.like, accounts.evidence.steps.ids
     rows = np.flatnonzero(like.is_slow) if among is None else among
-    rows = rows[np.argsort((like.usual_ns - like.lengths)[rows], kind="stable")]
+    rows = rows[stable_order(like.usual_ns[rows] - like.lengths[rows])]
     slow = rows[like.is_slow[rows]] if like.is_slow[rows].any() else rows[:1]
     found = _explain_each(accounts, slow[:count])
     holders = [place.step_id for step in found for place in step.code[:1] if place.role != "step"]
@@ -93,7 +93,7 @@ def compare_steps(accounts: Accounts, slow: np.ndarray, usual: np.ndarray) -> Sl
     The result has the name, number, start and attributes of the first slow step.
     """
     steps = accounts.evidence.steps
-    middle = middle_steps(usual, steps.lengths)
+    middle = middle_steps(usual, steps.lengths[usual])
     entries = accounts.of_steps(np.concatenate([slow, middle]), with_helpers=True)
     median_ns = round(np.median(steps.lengths[usual]))
     [attributes] = _attributes_of(accounts, slow[:1])
@@ -104,19 +104,33 @@ def _explain_each(accounts: Accounts, slow: np.ndarray) -> list[SlowStep]:
     if len(slow) == 0:
         return []
     like = accounts.evidence.like
-    peers = [like.peers(row) for row in slow.tolist()]
-    ratios = like.lengths / np.maximum(like.usual_ns, 1)
-    middles = [middle_steps(rows, ratios) for rows in peers]
+    of_likes, middles = {}, []
+    for row in slow.tolist():
+        if (key := (like.kinds[row], like.usual_ns[row])) not in of_likes:
+            peers = like.peers(row)
+            of_likes[key] = middle_steps(
+                peers, like.lengths[peers] / np.maximum(like.usual_ns[peers], 1)
+            )
+        middles.append(of_likes[key])
     entries = entries_delaying(accounts, np.unique(np.concatenate([slow, *middles])))
-    each = zip(slow[:, None], peers, middles, _attributes_of(accounts, slow), strict=True)
+    # A step can have millions of peers, so they are found again and not kept.
+    each = zip(slow.tolist(), middles, _attributes_of(accounts, slow), strict=True)
     return [
-        _explain(accounts, entries, step, rows, middle, int(like.usual_ns[step[0]]), attributes)
-        for step, rows, middle, attributes in each
+        _explain(
+            accounts,
+            entries,
+            np.array([row]),
+            like.peers(row),
+            middle,
+            int(like.usual_ns[row]),
+            attributes,
+        )
+        for row, middle, attributes in each
     ]
 
 
 def _attributes_of(accounts: Accounts, rows: np.ndarray) -> list[dict[str, Value]]:
-    ids = integers(accounts.evidence.steps.table, "step_id")[rows].tolist()
+    ids = accounts.evidence.steps.ids[rows].tolist()
     found = step_attributes(accounts.evidence.bundle, ids)
     return [found[step_id] for step_id in ids]
 
@@ -168,12 +182,12 @@ def _explain(
     held_loop_ns = code.on_loop_ns * (is_by_code and 2 * code.on_loop_ns >= excess_ns)
 
     [row] = steps.table.slice(step, 1).to_pylist()
-    is_named = evidence.step_names == evidence.step_names[step]
+    is_named = steps.names.codes == steps.names.codes[step]
     return SlowStep(
         name=row["name"],
-        number=int((steps.starts[is_named] < steps.starts[step]).sum()) + 1,
+        number=int(np.count_nonzero(is_named & (steps.starts < steps.starts[step]))) + 1,
         step_id=row["step_id"],
-        start_ns=row["start_ns"],
+        start_ns=int(steps.starts[step]),
         duration_ns=duration_ns,
         median_ns=int(median_ns),
         cause=by_cause.most_common(1)[0][0] if excess_ns > 0 else UNEXPLAINED,
@@ -186,7 +200,7 @@ def _explain(
         code=code.places if is_by_code else [],
         attributes=attributes | ({} if row["items"] is None else {"items": row["items"]}),
         standing_out=find_standing_out(
-            evidence.attributes, steps.table, evidence.like, step, attributes, peers
+            evidence.attributes_of, steps.ids, evidence.like, step, attributes, peers
         ),
         held_loop_ns=held_loop_ns,
         held_up_steps=_held_up_steps(accounts, step) if held_loop_ns else 0,
@@ -224,10 +238,10 @@ def _losses_to_holders(
 def _held_up_steps(accounts: Accounts, row: int) -> int:
     """How many other steps waited for the event loop while this one was open on it."""
     steps = accounts.evidence.steps
-    is_beside = (steps.starts < steps.ends[row]) & (steps.ends > steps.starts[row])
-    is_beside &= steps.lanes == steps.lanes[row]
-    is_beside[row] = False
-    return int((accounts.loop_delays_ns[is_beside] > 0).sum())
+    delayed = np.flatnonzero(accounts.loop_delays_ns)
+    lanes, starts, ends = steps.times_of(delayed[delayed != row])
+    is_beside = (starts < steps.ends_of(row)) & (ends > steps.starts[row])
+    return int((is_beside & (lanes == steps.lanes[row])).sum())
 
 
 def _mean_loss(loss: TimeLost | None, cause: str, delay_ns: int, count: int) -> TimeLost:

@@ -6,8 +6,9 @@ import numpy as np
 
 from aco.analyze.time_lost.accounts import Accounts, Entries
 from aco.analyze.time_lost.causes import LOSSES, Cause
-from aco.analyze.time_lost.evidence import is_text
+from aco.arrays import lane_parts
 from aco.arrays.columns import ratio, sums
+from aco.arrays.ids import IdIndex
 from aco.arrays.intervals import LaneIntervals
 
 # It is not known when an estimated loss happened. So another step's losses delay this one only if
@@ -52,15 +53,14 @@ class Spending:
         return np.asarray(self.own_ns[Cause.RUNNING] + awaited * self.workers_ns[Cause.RUNNING])
 
 
-def concatenated(parts: list[Spending]) -> Spending:
-    tables = zip(*(vars(part).values() for part in parts), strict=True)
-    return Spending(*(np.concatenate(alike, axis=-1) for alike in tables))
-
-
 def middle_steps(rows: np.ndarray, durations: np.ndarray) -> np.ndarray:
-    """The steps of about the median length, which together represent the usual step."""
+    """The steps of about the median length, which together represent the usual step.
+
+    `durations` has one for each of the rows.
+    """
     reach, middle = min(len(rows) // 10, _MIDDLE_STEPS // 2), (len(rows) - 1) // 2
-    return np.asarray(rows[np.argsort(durations[rows])[middle - reach : middle + reach + 1]])
+    order = np.argsort(durations if durations.itemsize == 8 else durations.astype(np.int64))
+    return np.asarray(rows[order[middle - reach : middle + reach + 1]].astype(np.int64))
 
 
 def entries_delaying(accounts: Accounts, rows: np.ndarray) -> Entries:
@@ -72,34 +72,38 @@ def entries_delaying(accounts: Accounts, rows: np.ndarray) -> Entries:
     hosts = rows[accounts.work.multiplexes[steps.lanes[rows]]]
     if len(hosts) == 0:
         return accounts.of_steps(rows, with_helpers=True)
-    own = owners[owners.lanes == steps.lanes[owners.rows]]
-    owned_ns = sums(own.rows, own.lengths, len(steps))
-    places, parts = own.within(steps.lanes[hosts], steps.starts[hosts], steps.ends[hosts])
+    places, parts = lane_parts.within(owners.on_own_threads(), *steps.times_of(hosts))
+    inside = np.unique(parts.rows)
+    owned_ns = np.zeros(len(inside), np.int64)
+    for own in owners.of_steps(inside):
+        own = own[own.lanes == steps.lanes[own.rows]]
+        np.add.at(owned_ns, np.searchsorted(inside, own.rows), own.lengths)
     guests = {}
     for place, host in enumerate(hosts.tolist()):
         during = parts[(places == place) & (parts.rows != host)]
         others, which = np.unique(during.rows, return_inverse=True)
         inside_ns = sums(which, during.lengths, len(others))
-        guests[host] = others[inside_ns >= _INSIDE_SHARE * owned_ns[others]]
+        guests[host] = others[
+            inside_ns >= _INSIDE_SHARE * owned_ns[np.searchsorted(inside, others)]
+        ]
     wanted = np.unique(np.concatenate([rows, *guests.values()]))
     entries = accounts.of_steps(wanted, with_helpers=True)
     felt = [entries[np.isin(entries.steps, rows)]]
     for host, others in guests.items():
         shared = entries[np.isin(entries.steps, others) & (entries.threads == steps.lanes[host])]
         felt.append(replace(shared, steps=np.full(len(shared.steps), host)))
-    return Entries(*map(np.concatenate, zip(*(vars(part).values() for part in felt), strict=True)))
+    return Entries.joined(felt)
 
 
 def spending_of(accounts: Accounts, entries: Entries, rows: np.ndarray) -> Spending:
     """The spending of the steps in `rows`, in that order. `entries` must hold all of theirs."""
     steps = accounts.evidence.steps
-    columns = np.full(len(steps), -1)
-    columns[rows] = np.arange(len(rows))
-    entries = entries[columns[entries.steps] >= 0]
+    columns = IdIndex(rows).rows_of(entries.steps)
+    entries, columns = entries[columns >= 0], columns[columns >= 0]
     is_own = entries.threads == steps.lanes[entries.steps]
     is_spinning = ~is_own & accounts.work.spins[entries.threads]
     # From here on an entry's step is its column.
-    entries = replace(entries, steps=columns[entries.steps])
+    entries = replace(entries, steps=columns)
     own_ns = _by_cause_and_step(entries[is_own], len(rows))
     own_ns[Cause.RUNNING] = 0
     own_ns[Cause.RUNNING] = np.maximum(steps.lengths[rows] - own_ns.sum(axis=0), 0)
@@ -108,11 +112,10 @@ def spending_of(accounts: Accounts, entries: Entries, rows: np.ndarray) -> Spend
         _charge_barrier_spins(accounts, own_ns, entries[is_own], entries[is_spinning])
     workers_ns = _by_cause_and_step(entries[~is_own & ~is_spinning], len(rows))
     workers_ns[Cause.WAITING] = 0
-    workers_ns[Cause.RUNNING] += _brief_threads_ns(accounts)[rows]
+    workers_ns[Cause.RUNNING] += accounts.shares.brief_threads_ns(rows)
     awaited_ns = _awaited_workers(accounts, entries[is_own], len(rows))
     workers_ns = np.where(awaited_ns.sum(axis=0) > workers_ns.sum(axis=0), awaited_ns, workers_ns)
-    totals = accounts.evidence.totals.flattened()
-    sampled_ns = totals.covered(steps.lanes[rows], steps.starts[rows], steps.ends[rows])
+    sampled_ns = accounts.evidence.totals.flat.covered(*steps.times_of(rows))
     return Spending(own_ns, workers_ns, on_cpu_ns, sampled_ns)
 
 
@@ -138,7 +141,7 @@ def _charge_barrier_spins(
 
     placed = pool[pool.charges >= 0]
     # A worker that waits behind the step's own thread does not hold the step up.
-    ahead = np.append(events.others, -1)[charges.evidence_rows[placed.charges]]
+    ahead = events.others_of(charges.evidence_rows[placed.charges])
     placed = placed[~np.append(accounts.work.has_steps, False)[ahead]]
     held = by_step(placed)
     both_ns = by_step(own[own.charges >= 0]).covered(held.lanes, held.starts, held.ends)
@@ -162,25 +165,6 @@ def _charge_barrier_spins(
     own_ns[Cause.RUNNING] -= added_ns.sum(axis=0)
 
 
-def _brief_threads_ns(accounts: Accounts) -> np.ndarray:
-    """For each step, the CPU time of threads that came and went between two readings of /proc."""
-    evidence, owners = accounts.evidence, accounts.work.owners
-    totals, samples, count = evidence.totals, evidence.samples, len(evidence.threads)
-    if len(samples) == 0 or not is_text(totals.table, "source", "proc").any():
-        return np.zeros(len(evidence.steps))
-    flat = samples.flattened()
-    unseen_ns = (samples.amounts("cpu_user_ns") + samples.amounts("cpu_system_ns"))[flat.rows]
-    rows, parts = flat.within(evidence.processes_of(totals.lanes), totals.starts, totals.ends)
-    seen_ns = totals.amounts("cpu_ns")[rows] * ratio(parts.lengths, totals.lengths[rows])
-    unseen_ns = unseen_ns - sums(parts.rows, seen_ns, len(samples))[flat.rows]
-    shares = ratio(unseen_ns, owners.covered(count + flat.lanes, flat.starts, flat.ends))
-    owned = owners[
-        (owners.lanes >= count) & (owners.lanes < count + evidence.threads.process_count)
-    ]
-    times_ns = flat.covered(owned.lanes - count, owned.starts, owned.ends, shares)
-    return sums(owned.rows, times_ns, len(evidence.steps))
-
-
 def _awaited_workers(accounts: Accounts, own: Entries, count: int) -> np.ndarray:
     """What workers did while steps slept for them, by cause and step.
 
@@ -189,16 +173,13 @@ def _awaited_workers(accounts: Accounts, own: Entries, count: int) -> np.ndarray
     """
     charges, events, work = accounts.charges, accounts.evidence.events, accounts.work
     waits = own[(own.causes == Cause.WAITING) & (own.charges >= 0)]
-    wakers = np.append(events.others, -1)[charges.evidence_rows[waits.charges]]
+    wakers = events.others_of(charges.evidence_rows[waits.charges])
     by_worker = np.append(work.serves & ~work.spins, False)[wakers]
     waits, wakers = waits[by_worker], wakers[by_worker]
     awaited_ns = np.zeros((len(Cause), count))
     if len(wakers) == 0:
         return awaited_ns
-    slept, sleeps = charges.intervals[waits.charges], accounts.sleeps
-    is_served = work.has_steps[sleeps.intervals.lanes] & (sleeps.wakers >= 0)
-    moments = sleeps.intervals.ends[is_served]
-    answers = LaneIntervals.of_moments(sleeps.wakers[is_served], moments)
+    slept, answers = charges.intervals[waits.charges], accounts.answers
     earlier = answers.latest(wakers, events.ends[charges.evidence_rows[waits.charges]] - 1)
     starts = np.where(earlier >= 0, answers.starts[earlier], slept.starts)
     starts = np.clip(starts, slept.starts, slept.ends)

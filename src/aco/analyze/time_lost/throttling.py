@@ -30,7 +30,7 @@ def find_throttling(evidence: Evidence, unplaced_queue_ns: np.ndarray) -> Thrott
     of_events_ns = np.zeros(len(events), np.int64)
     if not evidence.samples.amounts("throttled_ns").any():
         return Throttling(of_events_ns, np.zeros(len(totals)))
-    samples = evidence.samples.flattened()
+    samples = evidence.samples.flat
     throttled_ns = evidence.samples.amounts("throttled_ns")[samples.rows]
     periods = otherwise(integers(evidence.samples.table, "throttled_periods"), len(events))
     # cpu.stat counts a wait when it ends, which may be a sample before or after the thread runs.

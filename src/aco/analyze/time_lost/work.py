@@ -1,13 +1,16 @@
 """Which threads work for which step, and when."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from aco.analyze.time_lost.evidence import EventKind, Evidence, is_text
+from aco.analyze.time_lost.owners import Owners, Source, find_owners
 from aco.analyze.time_lost.sleeps import Sleeps
+from aco.arrays import lane_parts
 from aco.arrays.columns import sums
-from aco.arrays.integers import NULL, looked_up
+from aco.arrays.integers import NULL, batches, looked_up
 from aco.arrays.intervals import LaneIntervals
 
 # If no sleep shows who wakes a thread, it must be busy for this share to count as a worker.
@@ -25,7 +28,7 @@ class ThreadWork:
     # Which step owns each moment: the rows are steps. There is a lane for each thread, then one for
     # each process. If any pool spins, each process has a second lane, without the time in which its
     # steps computed nothing.
-    owners: LaneIntervals
+    owners: Owners
     # The lane of `owners` that says which step the thread works for. A worker uses its process's.
     lanes: np.ndarray
     has_steps: np.ndarray
@@ -44,34 +47,21 @@ class ThreadWork:
 
 def find_work(evidence: Evidence, sleeps: Sleeps) -> ThreadWork:
     """Find which step owns each moment, and the role of each thread."""
-    steps, spans, pauses = evidence.steps, evidence.spans, evidence.pauses
+    steps, owners = evidence.steps, find_owners(evidence)
     count, processes = len(evidence.threads), evidence.threads.processes
-    of_steps = np.arange(len(steps))
-    parts = [
-        (steps.lanes, steps.starts, steps.ends, of_steps),
-        (count + processes[steps.lanes], steps.starts, steps.ends, of_steps),
-    ]
-    for rows in (spans, pauses):
-        named = evidence.steps_of(rows)
-        own = np.flatnonzero(named >= 0)
-        # A task can outlive the step that made it.
-        ends = np.minimum(rows.ends[own], steps.ends[named[own]])
-        starts = np.maximum(rows.starts[own], steps.starts[named[own]])
-        parts.append((rows.lanes[own], starts, ends, named[own]))
-    lanes, starts, ends, owned = map(np.concatenate, zip(*parts, strict=True))
-    owners = LaneIntervals.flattened(lanes, starts, ends).relabelled(owned)
-
     process_count = evidence.threads.process_count
-    open_ns = sums(owners.lanes, owners.lengths, count + process_count)
-    has_steps = np.bincount(steps.lanes, minlength=count) > 0
-    has_spans = np.bincount(spans.lanes, minlength=count) > 0
+    open_ns = np.zeros(count + process_count, np.int64)
+    for own in owners:
+        np.add.at(open_ns, own.lanes, own.lengths)
+    has_steps, has_spans = np.zeros((2, count), bool)
+    has_steps[steps.lanes] = has_spans[evidence.threads.of(evidence.spans.threads)] = True
     serves, spins = _roles(evidence, sleeps, owners, has_steps, open_ns[count + processes])
     serves |= has_spans
     is_worker = serves & ~has_steps & ~has_spans
     spins &= is_worker
     may_help = ~serves & ~has_steps & ~_has_events(evidence) & (open_ns[:count] == 0)
     if spins.any():
-        owners = _with_computing_lanes(evidence, sleeps, owners, has_steps)
+        _add_computing_lanes(evidence, sleeps, owners, has_steps)
     shared_lanes = count + processes + process_count * spins
     return ThreadWork(
         owners=owners,
@@ -85,9 +75,9 @@ def find_work(evidence: Evidence, sleeps: Sleeps) -> ThreadWork:
     )
 
 
-def _with_computing_lanes(
-    evidence: Evidence, sleeps: Sleeps, owners: LaneIntervals, has_steps: np.ndarray
-) -> LaneIntervals:
+def _add_computing_lanes(
+    evidence: Evidence, sleeps: Sleeps, owners: Owners, has_steps: np.ndarray
+) -> None:
     """Add each process's second lane, for the time in which its steps were computing.
 
     A pool that spins while its caller reads, sleeps or collects garbage is idle.
@@ -95,37 +85,36 @@ def _with_computing_lanes(
     events, pauses, threads = evidence.events, evidence.pauses, evidence.threads
     is_halt = events.kinds == EventKind.IO_WAIT
     is_halt[sleeps.intervals.rows] = (sleeps.wakers < 0) | sleeps.is_gil
-    own = owners[owners.lanes < len(threads)]
-    own = own[has_steps[own.lanes]]
-    parts = [
-        (own.lanes, own.starts, own.ends),
-        (events.lanes[is_halt], events.starts[is_halt], events.ends[is_halt]),
-        (pauses.lanes, pauses.starts, pauses.ends),
-    ]
-    # A collection is in `own` too. Of two equal intervals the later one wins, which removes it.
-    flat = LaneIntervals.flattened(*map(np.concatenate, zip(*parts, strict=True)))
-    flat = flat[flat.rows < len(own)]
-    lanes = len(threads) + threads.process_count + threads.processes[flat.lanes]
-    computing = LaneIntervals.flattened(lanes, flat.starts, flat.ends)
-    return LaneIntervals(
-        np.concatenate([owners.lanes, computing.lanes]),
-        np.concatenate([owners.starts, computing.starts]),
-        np.concatenate([owners.ends, computing.ends]),
-        np.concatenate([owners.rows, own.rows[flat.rows[computing.rows]]]),
+    halts = LaneIntervals(events.lanes, events.starts, events.ends, events.lanes)[is_halt]
+    halts = halts.followed_by(
+        [LaneIntervals(pauses.lanes, pauses.starts, pauses.ends, pauses.lanes)]
     )
+    has_steps = np.append(has_steps, np.zeros(threads.process_count, bool))
+
+    def computing(source: Source) -> LaneIntervals:
+        own = source()
+        own = own[has_steps[own.lanes]]
+        # A collection is in `own` too. Of two equal intervals the later one wins, which removes it.
+        both = own.followed_by([halts[lane_parts.near(own, halts.starts, halts.ends)]])
+        flat = LaneIntervals.flattened(both.lanes, both.starts, both.ends)
+        flat = flat[flat.rows < len(own)]
+        lanes = len(threads) + threads.process_count + threads.processes[flat.lanes]
+        return LaneIntervals(lanes, flat.starts, flat.ends, own.rows[flat.rows])
+
+    owners.add([partial(computing, source) for source in owners.sources()])
 
 
 def _roles(
     evidence: Evidence,
     sleeps: Sleeps,
-    owners: LaneIntervals,
+    owners: Owners,
     has_steps: np.ndarray,
     open_ns: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each thread, whether it serves steps and whether it spins when idle."""
     count, slept = len(evidence.threads), sleeps.intervals
     # The best sign: when steps waited for this thread, was it doing work that they had handed it?
-    steps = looked_up(owners.rows, owners.at(slept.lanes, slept.ends - 1))
+    steps = lane_parts.rows_at(owners, slept.lanes, slept.ends - 1)
     waits = np.flatnonzero((steps != NULL) & (sleeps.wakers >= 0) & has_steps[slept.lanes])
     wakers, lengths = sleeps.wakers[waits], slept.lengths[waits]
     waited_ns = sums(wakers, lengths, count)
@@ -179,9 +168,12 @@ def _sleeps_between_tasks(
     switches = by_thread(totals.amounts("voluntary_switches"))
     sleeps = np.maximum(switches, np.bincount(slept.lanes, minlength=len(threads)))
     # Count only the steps in its lifetime, since a thread may be started for one step.
-    begun = LaneIntervals.of_moments(evidence.processes_of(steps.lanes), steps.starts)
+    begun = (
+        LaneIntervals.of_moments(threads.processes[steps.lanes[own]], steps.starts[own])
+        for own in batches(len(steps))
+    )
     step_count = by_thread(
-        begun.covered(evidence.processes_of(totals.lanes), totals.starts, totals.ends)
+        lane_parts.covered(begun, evidence.processes_of(totals.lanes), totals.starts, totals.ends)
     )
     return np.asarray(
         (waited_ns >= _SPINNER_WAIT_SHARE * open_ns) & (sleeps + 1 >= _SLEEPS_A_STEP * step_count)
@@ -218,12 +210,12 @@ def _waits_for_worker(
     may_be_resumed = 2 * unseen_turns > np.bincount(wakers, minlength=count)
     was_called = called_at >= evidence.steps.starts[steps]
     was_called |= (may_be_called | may_be_resumed)[wakers]
-    is_later = looked_up(slept.starts, following) >= evidence.steps.ends[steps]
+    is_later = looked_up(slept.starts, following) >= evidence.steps.ends_of(steps)
     goes_own_way &= ~(is_later & may_be_called[wakers])
 
     # Threads that run steps of the same name compete, and do not serve each other.
     name_of_thread = np.full(count, NULL)
-    name_of_thread[evidence.steps.lanes] = evidence.step_names
+    name_of_thread[evidence.steps.lanes] = evidence.steps.names.codes
     is_peer = name_of_thread[wakers] == name_of_thread[slept.lanes[waits]]
     return np.asarray(was_called & ~goes_own_way & ~is_peer & ~sleeps.is_gil[waits])
 

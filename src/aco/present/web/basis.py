@@ -1,5 +1,7 @@
 """What the report's times are divided by, so that they are those of one step on one device."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,12 +11,15 @@ import pyarrow as pa
 from aco.analyze.device_time.usage import DeviceTime, Overlap
 from aco.analyze.summary import Summary
 from aco.arrays.columns import durations_ns, in_phase, threads_of
-from aco.arrays.integers import NULL, groups, integers, looked_up
+from aco.arrays.ids import IdSet
+from aco.arrays.integers import NULL, groups, integers
 from aco.arrays.intervals import Nesting
 from aco.store.bundle import Bundle
+from aco.store.narrow import pieces_in_phase
 
 # With less of the time inside steps, a step's share of it would mislead.
 _IN_STEPS_SHARE = 0.9
+_TIMES = ["start_ns", "end_ns"]
 
 
 @dataclass(frozen=True)
@@ -70,18 +75,10 @@ def for_each_step(device_time: DeviceTime, steps: int | None) -> DeviceTime:
 
 def device_basis(bundle: Bundle, summary: Summary) -> Basis:
     """The basis of kernels and of all that goes with them. Without kernels, that of operators."""
-    columns = ["start_ns", "end_ns", "step_id", "rank", "pid", "tid", "phase"]
-    kernels = in_phase(bundle.table("kernels", [*columns, "device"]), "profiled")
-    if kernels.num_rows == 0:
-        operators = in_phase(bundle.table("operators", [*{*columns} - {"step_id"}]), "profiled")
-        return _of_host(bundle, operators) if operators else span_basis(bundle)
+    count = _steps_with_rows(bundle, "kernels", "profiled", ("rank", "pid", "device"))
+    if count is None:
+        return _of_operators(bundle) or span_basis(bundle)
     devices = len(summary.timeline.devices) if summary.timeline else 1
-    ids = integers(kernels, "step_id")
-    if not _is_in_steps(kernels, ids):
-        return Basis(devices, None, devices)
-    places = [integers(kernels, name)[ids != NULL] for name in ("rank", "pid", "device")]
-    by_device = groups(*places).values()
-    count = sum(len(np.unique(ids[ids != NULL][rows])) for rows in by_device)
     steps = round(count / devices)
     if count <= devices:
         return Basis(devices, None, devices)
@@ -95,40 +92,56 @@ def steps_basis(bundle: Bundle, summary: Summary) -> Basis:
 
     It is a total if they have several names, or overlap on a thread and so share that time.
     """
-    steps = in_phase(bundle.table("steps", ["start_ns", "end_ns", "phase"]), "timed")
-    if steps.num_rows < 2 or len(summary.steps.by_name) > 1 or not summary.forensics:
+    if len(summary.steps.by_name) > 1 or not summary.forensics:
         return PLAIN
-    is_apart = summary.forensics.step_ns >= _IN_STEPS_SHARE * durations_ns(steps).sum()
-    return Basis(steps.num_rows, steps.num_rows) if is_apart else PLAIN
+    count = whole_ns = 0
+    for steps in pieces_in_phase(bundle, "steps", _TIMES, "timed"):
+        count, whole_ns = count + steps.num_rows, whole_ns + int(durations_ns(steps).sum())
+    is_apart = summary.forensics.step_ns >= _IN_STEPS_SHARE * whole_ns
+    return Basis(count, count) if count > 1 and is_apart else PLAIN
 
 
 def span_basis(bundle: Bundle) -> Basis:
-    spans = in_phase(bundle.table("spans", ["start_ns", "end_ns", "step_id", "phase"]), "timed")
-    ids = integers(spans, "step_id")
-    if not _is_in_steps(spans, ids):
-        return Basis()
     # The overhead budget drops all of a step's spans or none, so only steps with spans count.
-    count = len(np.unique(ids[ids != NULL]))
-    return Basis(count, count, noun="steps with spans") if count > 1 else Basis()
+    count = _steps_with_rows(bundle, "spans", "timed", ()) or 0
+    return Basis(count, count, noun="steps with spans") if count > 1 else PLAIN
 
 
-def _of_host(bundle: Bundle, rows: pa.Table) -> Basis:
-    """The basis of rows that have no step's id, and so are placed in steps by their times."""
-    steps = bundle.table("steps", ["start_ns", "end_ns", "rank", "pid", "tid", "phase"])
-    steps = in_phase(steps, "profiled")
-    if steps.num_rows < 2:
-        return Basis()
+def _steps_with_rows(bundle: Bundle, table: str, phase: str, places: tuple[str, ...]) -> int | None:
+    """How many distinct pairs of a step and a place the rows have. None if there are no rows."""
+    pieces = pieces_in_phase(bundle, table, [*_TIMES, "step_id", *places], phase)
+    return _count_steps(((rows, integers(rows, "step_id")) for rows in pieces), places)
+
+
+def _of_operators(bundle: Bundle) -> Basis | None:
+    """Operators have no step's id, and so are placed in steps by their times."""
+    if not bundle.row_count("operators"):
+        return None
+    columns = [*_TIMES, "rank", "pid"]
+    steps = in_phase(bundle.table("steps", [*columns, "phase"]), "profiled")
     nesting = Nesting(threads_of(steps)[:2], integers(steps, "start_ns"), integers(steps, "end_ns"))
-    found = nesting.innermost(threads_of(rows)[:2], integers(rows, "start_ns"))
-    ids = looked_up(np.arange(steps.num_rows), found)
-    count = len(np.unique(ids[ids != NULL]))
-    return (
-        Basis(count, count, noun="traced steps")
-        if count > 1 and _is_in_steps(rows, ids)
-        else Basis()
-    )
+
+    def placed(rows: pa.Table) -> tuple[pa.Table, np.ndarray]:
+        found = nesting.innermost(threads_of(rows)[:2], integers(rows, "start_ns"))
+        return rows, np.where(found < 0, NULL, found)
+
+    count = _count_steps(map(placed, pieces_in_phase(bundle, "operators", columns, "profiled")), ())
+    if count is None:
+        return None
+    return Basis(count, count, noun="traced steps") if count > 1 else PLAIN
 
 
-def _is_in_steps(rows: pa.Table, step_ids: np.ndarray) -> bool:
-    times_ns = durations_ns(rows)
-    return bool(0 < times_ns[step_ids != NULL].sum() >= _IN_STEPS_SHARE * times_ns.sum())
+def _count_steps(
+    pieces: Iterable[tuple[pa.Table, np.ndarray]], places: tuple[str, ...]
+) -> int | None:
+    """Takes rows and their steps' ids. Gives 0 if too little of their time is in steps."""
+    by_place: defaultdict[tuple[int, ...], IdSet] = defaultdict(IdSet)
+    inside_ns = whole_ns = 0
+    for rows, ids in pieces:
+        times_ns = durations_ns(rows)
+        inside_ns, whole_ns = inside_ns + times_ns[ids != NULL].sum(), whole_ns + times_ns.sum()
+        for place, own in groups(*(integers(rows, name) for name in places or [""])).items():
+            by_place[place].add(ids[own])
+    if not by_place:
+        return None
+    return sum(map(len, by_place.values())) if 0 < inside_ns >= _IN_STEPS_SHARE * whole_ns else 0

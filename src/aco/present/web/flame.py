@@ -1,20 +1,21 @@
 """The report's flame graph, packed for assets/flame.js, which draws it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from aco.analyze.code.frames import Owner, owner_of
 from aco.analyze.code.profile import largest
 from aco.analyze.code.samples import Role, SampleRows, Samples, read_samples
 from aco.analyze.code.stacks import Stacks, rows_of
-from aco.analyze.like_steps import SLOW_RATIO, STEP_COLUMNS, read_like_steps
-from aco.arrays.columns import durations_ns, in_phase, totals_by_name
-from aco.arrays.integers import NULL, integers
+from aco.analyze.like_steps import SLOW_RATIO, read_like_steps
+from aco.analyze.step_rows import StepRows, read_step_rows
+from aco.arrays.columns import sums
+from aco.arrays.ids import IdSet
+from aco.arrays.integers import NULL, integers, with_columns
 from aco.present.web.rendering import packed
 from aco.present.words import units
 from aco.present.words.frames import step_title
@@ -45,15 +46,14 @@ def pack_flame(bundle: Bundle, listed: Collection[int]) -> PackedFlame | None:
     """Returns None if the session has no samples. The `listed` steps are offered in its menu."""
     if not (samples := read_samples(bundle)):
         return None
-    steps = in_phase(
-        bundle.table("steps", ["name", "start_ns", "end_ns", "phase", *STEP_COLUMNS]), "timed"
-    )
-    own = samples.rows[(samples.rows.roles == Role.STEP) & (samples.rows.step_ids != NULL)]
+    steps, rows = read_step_rows(bundle), samples.rows
+    is_own = (rows.roles == Role.STEP) & (rows.step_ids != NULL)
     choices = _choices(bundle, samples, steps)
-    step_ids, step_labels = _single_steps(bundle, steps, own, listed)
-    own = own[rows_of(step_ids, own.step_ids) >= 0]
+    step_ids, step_labels = _single_steps(bundle, steps, IdSet([rows.step_ids[is_own]]), listed)
+    own = samples.of_steps(step_ids)
 
-    weights = sum(samples.profile(rows).times_ns.sum(axis=0) for _, rows in choices.values())
+    count = len(samples.stacks)
+    weights = sum(np.bincount(one["stack"], one["ns"], count) for _, one in choices.values())
     weights = weights + samples.profile(own).times_ns.sum(axis=0)
     weights[own.stacks[np.isin(own.step_ids, [*listed])]] += weights.max(initial=0)
     kept = largest(weights, _MOST_STACKS)
@@ -65,15 +65,15 @@ def pack_flame(bundle: Bundle, listed: Collection[int]) -> PackedFlame | None:
     document = {
         **_stacks(samples.stacks, kept),
         "choices": [
-            {"key": key, "label": units.printable(label), **_summed(rows, numbers)}
-            for key, (label, rows) in choices.items()
+            {"key": key, "label": units.printable(label), **_summed(times, numbers)}
+            for key, (label, times) in choices.items()
         ],
         "steps": {
             "ids": [*map(str, step_ids.tolist())],
             "labels": step_labels,
             "listed": int(np.isin(step_ids, [*listed]).sum()),
         },
-        "ofSteps": _summed(own, numbers, step=rows_of(step_ids, own.step_ids)),
+        "ofSteps": _summed(_times([own], step=rows_of(step_ids, own.step_ids)), numbers),
     }
     notes = []
     if len(step_ids) == _MOST_STEPS:
@@ -85,44 +85,53 @@ def pack_flame(bundle: Bundle, listed: Collection[int]) -> PackedFlame | None:
     return PackedFlame(packed(document), set(step_ids.tolist()), notes)
 
 
-def _choices(
-    bundle: Bundle, samples: Samples, steps: pa.Table
-) -> dict[str, tuple[str, SampleRows]]:
-    """The sets of samples that the menu offers, by their key in an address."""
+def _choices(bundle: Bundle, samples: Samples, steps: StepRows) -> dict[str, tuple[str, pa.Table]]:
+    """The label and `_times` of each set of samples in the menu, by its key in an address."""
     whole = samples.counted(), samples.awaited()
-    everything = SampleRows(
-        *map(np.concatenate, zip(*(vars(own).values() for own in whole), strict=True))
-    )
-    choices = {
-        "all": ("All steps" if (everything.roles == Role.STEP).any() else "All threads", everything)
-    }
-    ids, is_slow = integers(steps, "step_id"), read_like_steps(bundle, steps).is_slow
+    has_steps = any((own.roles == Role.STEP).any() for own in whole)
+    choices = {"all": ("All steps" if has_steps else "All threads", _times(whole))}
+    del whole
+
+    def of_steps(rows: np.ndarray) -> pa.Table:
+        return _times([samples.of_steps(steps.ids[rows])])
+
+    is_slow = read_like_steps(bundle, steps).is_slow
     label = f"Slow steps: the {is_slow.sum():,} that took over {SLOW_RATIO:g} times the usual"
-    choices["slow"] = label, samples.of_steps(ids[is_slow])
+    choices["slow"] = label, of_steps(is_slow)
     if is_slow.any() and not len(samples.sums):
-        choices["usual"] = "Usual steps", samples.of_steps(ids[~is_slow])
-    named = bundle.table("rollups", ["name"]) if len(samples.sums) else steps
-    names = [own.name for own in totals_by_name([steps])] + named["name"].unique().to_pylist()
+        choices["usual"] = "Usual steps", of_steps(~is_slow)
+    totals = zip(
+        (-sums(steps.names.codes, steps.lengths, steps.names.count)).tolist(),
+        steps.name_texts,
+        steps.names.counts,
+        strict=True,
+    )
+    names = [name for _, name in sorted((ns, name) for ns, name, count in totals if name and count)]
+    if len(samples.sums):
+        names += bundle.table("rollups", ["name"])["name"].unique().to_pylist()
     names = list(dict.fromkeys(filter(None, names)))
     for name in names[:_MOST_NAMES] if len(names) > 1 else ():
-        if len(samples.sums):
-            rows = samples.sums_of(name)
-        else:
-            rows = samples.of_steps(integers(steps.filter(pc.field("name") == name), "step_id"))
-        choices[f"name:{len(choices)}"] = f"Steps named {units.shortened(name, 80)}", rows
+        times = (
+            _times([samples.sums_of(name)]) if len(samples.sums) else of_steps(steps.named(name))
+        )
+        choices[f"name:{len(choices)}"] = f"Steps named {units.shortened(name, 80)}", times
     return {key: choice for key, choice in choices.items() if len(choice[1])}
 
 
 def _single_steps(
-    bundle: Bundle, steps: pa.Table, rows: SampleRows, listed: Collection[int]
+    bundle: Bundle, steps: StepRows, sampled: IdSet, listed: Collection[int]
 ) -> tuple[np.ndarray, list[str]]:
-    """The ids and labels of the `listed` steps and the longest, among those that have samples."""
-    unended = bundle.table("open_steps", ["name", "step_id"])
-    ids = np.append(integers(unended, "step_id"), integers(steps, "step_id"))
-    lengths = np.append(np.full(unended.num_rows, _OPEN), durations_ns(steps))
-    known = np.flatnonzero(rows_of(rows.step_ids, ids) >= 0)
+    """The ids and labels of the `listed` steps and the longest, among those that are `sampled`."""
+    unended, rows = (
+        bundle.table("open_steps", ["name", "step_id"]),
+        np.flatnonzero(sampled.holds(steps.ids)),
+    )
+    ids = np.append(integers(unended, "step_id"), steps.ids_of(rows))
+    lengths = np.append(np.full(unended.num_rows, _OPEN), steps.lengths[rows])
+    known = np.flatnonzero(sampled.holds(ids))
     known = known[np.lexsort((-lengths[known], ~np.isin(ids[known], [*listed])))][:_MOST_STEPS]
-    names = pa.chunked_array([*unended["name"].chunks, *steps["name"].chunks], steps["name"].type)
+    ended = steps.table["name"].take(rows).cast(unended["name"].type)
+    names = pa.chunked_array([*unended["name"].chunks, *ended.chunks], ended.type)
     attributes = step_attributes(bundle, ids[known])
     labels = [
         units.printable(step_title(name, attributes[step_id]))
@@ -134,11 +143,22 @@ def _single_steps(
     return ids[known], labels
 
 
-def _summed(rows: SampleRows, numbers: np.ndarray, **keys: np.ndarray) -> dict[str, list[int]]:
-    """The time of each stack and state, and of each value of any further `keys`, as columns."""
-    keys |= {"stack": numbers[rows.stacks], "state": rows.states}
-    sums = pa.table(keys | {"ns": rows.times_ns}).group_by(list(keys)).aggregate([("ns", "sum")])
-    return dict(sums.rename_columns({"ns_sum": "ns"}).to_pydict())
+def _times(parts: Iterable[SampleRows], **keys: np.ndarray) -> pa.Table:
+    """The time of each stack and state, and of each value of any further `keys`."""
+    columns = (
+        keys | {"stack": own.stacks, "state": own.states, "ns": own.times_ns} for own in parts
+    )
+    return _added_up(pa.concat_tables(map(pa.table, columns)))
+
+
+def _summed(times: pa.Table, numbers: np.ndarray) -> dict[str, list[int]]:
+    """The result of `_times` as columns, with each stack's number in its place."""
+    return dict(_added_up(with_columns(times, stack=numbers[times["stack"]])).to_pydict())
+
+
+def _added_up(times: pa.Table) -> pa.Table:
+    by_keys = times.group_by(times.column_names[:-1], use_threads=False)
+    return by_keys.aggregate([("ns", "sum")]).rename_columns({"ns_sum": "ns"})
 
 
 def _stacks(stacks: Stacks, kept: list[int]) -> dict[str, Any]:

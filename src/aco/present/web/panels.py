@@ -7,9 +7,8 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from aco.analyze import latency
+from aco.analyze.step_rows import read_step_rows
 from aco.analyze.telemetry import sampled_gpus
-from aco.arrays.columns import durations_ns
 from aco.lab.noise import describe
 from aco.present.web import environment, findings, plots, time_shares
 from aco.present.web.basis import for_each_step, span_basis
@@ -138,18 +137,19 @@ def _kernels(inputs: PageInputs) -> Content | None:
 
 def _latency(inputs: PageInputs) -> Content | None:
     bundle, origin_ns, by_name = inputs.bundle, inputs.origin_ns, inputs.summary.steps.by_name
-    steps, rollups = bundle.table("steps", latency.COLUMNS), bundle.table("rollups")
+    steps, rollups = read_step_rows(bundle), bundle.table("rollups")
     incident = bundle.metadata.incident
     mark_ns = incident.time_ns - origin_ns if incident else None
-    charts, timed = {}, latency.timed_steps_by_name(steps)
+    charts = {}
     for name, figures in list(by_name.items())[:_PLOTTED_STEP_NAMES]:
-        rows, rolled = timed.get(name, steps[:0]), rollups.filter(pc.equal(rollups["name"], name))
+        rows, rolled = steps.named(name), rollups.filter(pc.equal(rollups["name"], name))
         # The daemon keeps the rows of only some steps, but its roll-ups count them all.
-        if rolled.num_rows and rows.num_rows < figures.count:
+        if rolled.num_rows and len(rows) < figures.count:
             charts[name] = plots.rollup_plots(rolled, origin_ns, mark_ns)
-        elif rows.num_rows > 1:
-            over_time = plots.latency_over_time(rows, origin_ns, mark_ns)
-            charts[name] = [over_time, plots.latency_distribution(durations_ns(rows))]
+        elif len(rows) > 1:
+            lengths = steps.lengths[rows]
+            over_time = plots.latency_over_time(steps.starts[rows], lengths, origin_ns, mark_ns)
+            charts[name] = [over_time, plots.latency_distribution(lengths)]
     if not (charts or len(by_name) > 1):
         return None
     files = {f"{one.title} {n}": one for n, pair in enumerate(charts.values()) for one in pair}

@@ -8,9 +8,8 @@ import pyarrow as pa
 
 from aco.analyze.rollups import merged_histogram
 from aco.analyze.telemetry import TEMPERATURES, SampledGpu
-from aco.arrays.columns import durations_ns
 from aco.arrays.histogram import middle_ns
-from aco.arrays.integers import NULL, groups, integers
+from aco.arrays.integers import NULL, groups, integers, stable_order
 from aco.present.web.charts import BLUE, GREEN, ORANGE, PALETTE, RED, Axis, Chart, Curve, Guide
 from aco.present.words.units import TIME_UNITS, unit_for
 
@@ -46,24 +45,34 @@ def _over_time(title: str, y: Axis, curves: list[Curve], mark_ns: int | None = N
     return Chart(title, Axis(f"time into the session ({unit})"), y, curves, guides)
 
 
-def latency_over_time(steps: pa.Table, origin_ns: int, mark_ns: int | None = None) -> Chart:
-    steps = steps.sort_by("start_ns")
-    durations = durations_ns(steps)
-    scale, unit = unit_for(float(np.median(durations)), TIME_UNITS)
-    times, values = steps["start_ns"].to_numpy() - origin_ns, durations / scale
-    if len(values) <= _MOST_POINTS:
-        curves = [Curve("a step", times, values, "dots")]
+def latency_over_time(
+    starts_ns: np.ndarray, durations: np.ndarray, origin_ns: int, mark_ns: int | None = None
+) -> Chart:
+    if (starts_ns[1:] < starts_ns[:-1]).any():
+        durations, starts_ns = durations[stable_order(starts_ns)], np.sort(starts_ns)
+    median = float(np.median(durations))
+    scale, unit = unit_for(median, TIME_UNITS)
+    if len(durations) <= _MOST_POINTS:
+        curves = [Curve("a step", starts_ns - origin_ns, durations / scale, "dots")]
     else:
         # Thinning must not hide the slow steps, so each group shows its slowest.
-        parts = np.array_split(np.arange(len(values)), _THINNED_GROUPS)
-        slowest = [group[values[group].argmax()] for group in parts]
-        middles = [times[group[len(group) // 2]] for group in parts]
-        medians = [np.median(values[group]) for group in parts]
+        parts = np.array_split(durations, _THINNED_GROUPS)
+        counts = np.array([*map(len, parts)])
+        firsts = np.cumsum(counts) - counts
+        slowest = firsts + [own.argmax() for own in parts]
+        middles = starts_ns[firsts + counts // 2] - origin_ns
+        medians = [np.median(own / scale) for own in parts]
         curves = [
             Curve(f"median of about {len(parts[0]):,} steps", middles, medians, "dots"),
-            Curve("slowest", times[slowest], values[slowest], "dots", ORANGE),
+            Curve(
+                "slowest",
+                starts_ns[slowest] - origin_ns,
+                durations[slowest] / scale,
+                "dots",
+                ORANGE,
+            ),
         ]
-    is_wide = bool(values.max() > 20 * np.median(values) > 0)
+    is_wide = bool(durations.max() > 20 * median > 0)
     axis = Axis(unit, log=True) if is_wide else Axis(unit, low=0)
     return _over_time("Latency", axis, curves, mark_ns)
 

@@ -1,60 +1,55 @@
 """What the report's timeline says of single steps and spans: their attributes, and a step's id."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
 import numpy as np
 
+from aco.arrays.ids import IdSet
 from aco.arrays.integers import NULL, integers
+from aco.present.timeline.attributes import OWNER_COLUMNS
+from aco.present.web.blocks import Detail
 from aco.present.words import units
 from aco.store.attributes import Value, span_attributes, step_attributes
 from aco.store.bundle import Bundle
+from aco.store.schema import TABLES
 
 _LONGEST_TEXT = 600
 
 
-@dataclass(frozen=True)
 class SliceDetails:
-    # By slice: its attributes as text, and its id if it is a step.
-    texts: dict[int, str]
-    step_ids: dict[int, int]
-    # How many slices have attributes that there was no room for.
-    left_out: int
+    """The page has links to the `linked` steps, and the stacks of the `sampled` ones."""
 
+    def __init__(self, bundle: Bundle, linked: Collection[int], sampled: Collection[int]) -> None:
+        self._bundle = bundle
+        steps, spans = IdSet(), IdSet()
+        for piece in bundle.pieces("attributes", ["step_id", "span_id"]):
+            span_ids = integers(piece, "span_id")
+            steps.add(integers(piece, "step_id")[span_ids == NULL])
+            spans.add(span_ids)
+        self._of_spans = {Detail.ATTRIBUTES: spans}
+        self._of_steps = {
+            Detail.ATTRIBUTES: steps,
+            Detail.SAMPLED: IdSet([np.fromiter(sampled, np.int64)]),
+            Detail.LINKED: IdSet([np.fromiter(linked, np.int64)]),
+        }
 
-def slice_details(
-    bundle: Bundle,
-    ids: np.ndarray,
-    is_step: np.ndarray,
-    lengths_ns: np.ndarray,
-    linked: Collection[int],
-    sampled: np.ndarray,
-    room: int,
-) -> SliceDetails:
-    """Describe the `linked` steps, and the longest of the slices that have attributes or samples.
+    def reasons(self, table: str, ids: np.ndarray) -> np.ndarray:
+        """The `Detail` of each of these rows of a table."""
+        found = np.zeros(len(ids), np.int8)
+        if table in OWNER_COLUMNS:
+            owners = self._of_steps if TABLES[table].holds_steps else self._of_spans
+            for detail, known in owners.items():
+                found[known.holds(ids)] |= detail.value
+        return found
 
-    The page has links to the `linked` steps, and the stacks of the `sampled` ones.
-    """
-    owners = bundle.table("attributes", ["step_id", "span_id"])
-    span_ids = integers(owners, "span_id")
-    known = np.flatnonzero(ids != NULL)
-    ids, is_step = ids[known], is_step[known]
-    of_steps = np.isin(ids, integers(owners, "step_id")[span_ids == NULL])
-    has_attributes = np.where(is_step, of_steps, np.isin(ids, span_ids))
-    is_linked = is_step & np.isin(ids, [*linked])
-    wanted = np.flatnonzero(is_linked | has_attributes | (is_step & np.isin(ids, sampled)))
-    order = np.lexsort((-lengths_ns[known[wanted]], ~is_linked[wanted]))
-    kept = wanted[order[: max(room, int(is_linked.sum()))]]
-
-    steps, spans = kept[is_step[kept]], kept[~is_step[kept]]
-    texts = {}
-    for own, read in ((steps, step_attributes), (spans, span_attributes)):
-        found = read(bundle, ids[own])
-        for number, owner in zip(known[own].tolist(), ids[own].tolist(), strict=True):
-            text = " · ".join(f"{key}={_as_typed(one)}" for key, one in found[owner].items())
-            texts[number] = units.printable(units.shortened(text, _LONGEST_TEXT))
-    step_ids = dict(zip(known[steps].tolist(), ids[steps].tolist(), strict=True))
-    return SliceDetails(texts, step_ids, int(has_attributes.sum() - has_attributes[kept].sum()))
+    def texts(self, ids: np.ndarray, are_steps: bool) -> list[str]:
+        """The attributes of each of these steps or spans."""
+        found = (step_attributes if are_steps else span_attributes)(self._bundle, ids)
+        texts = (
+            " · ".join(f"{key}={_as_typed(one)}" for key, one in found[owner].items())
+            for owner in ids.tolist()
+        )
+        return [units.printable(units.shortened(text, _LONGEST_TEXT)) for text in texts]
 
 
 def _as_typed(value: Value) -> str:

@@ -99,8 +99,9 @@ class StepCards:
                 card.text if step.duration_ns > SLOW_RATIO * step.median_ns else "It was not slow."
             )
             return replace(card, title=f"{card.title} took {took}", text=text)
-        steps = self.bundle.table("steps", ["name", "start_ns", "end_ns", "step_id"])
-        for row in steps.filter(pc.field("step_id") == asked.step_id).to_pylist():
+        pieces = self.bundle.pieces("steps", ["name", "start_ns", "end_ns", "step_id"])
+        is_asked = pc.field("step_id") == asked.step_id
+        for row in (row for piece in pieces for row in piece.filter(is_asked).to_pylist()):
             attributes = step_attributes(self.bundle, [asked.step_id])[asked.step_id]
             duration_ns = row["end_ns"] - row["start_ns"]
             title = (

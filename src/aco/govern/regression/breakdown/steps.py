@@ -13,7 +13,7 @@ from aco.analyze.time_lost.accounts import Accounts, Entries, open_accounts
 from aco.analyze.time_lost.losses import tally
 from aco.analyze.time_lost.spending import spending_of
 from aco.arrays.columns import by_text, durations_ns, in_phase
-from aco.arrays.integers import integers
+from aco.arrays.integers import stable_order
 from aco.govern.regression.breakdown import host_code, kernels, nodes
 from aco.govern.regression.breakdown.functions import code_of
 from aco.govern.regression.breakdown.parts import Breakdown, BreakdownBasis, Part, bounded, scaled
@@ -43,14 +43,16 @@ def _typical(lengths_ns: np.ndarray) -> np.ndarray:
     """The indexes of the steps whose durations rank nearest to the median."""
     count = int(np.clip(_TYPICAL_SHARE * len(lengths_ns), _FEWEST_TYPICAL, _MOST_TYPICAL))
     first = max((len(lengths_ns) - count) // 2, 0)
-    return np.argsort(lengths_ns, kind="stable")[first : first + count]
+    return stable_order(lengths_ns)[first : first + count].copy()
 
 
 def _running_ns(accounts: Accounts, rows: np.ndarray) -> int | None:
     """The mean time for which these steps ran on a CPU. None if none of them was sampled."""
     # Sample evenly by rank of duration, so that long steps have their share.
     stride = -(-len(rows) // _MOST_AVERAGED)
-    rows = rows[np.argsort(accounts.evidence.steps.lengths[rows])][stride // 2 :: stride]
+    rows = rows[
+        np.argsort(accounts.evidence.steps.lengths[rows].astype(np.int64))[stride // 2 :: stride]
+    ]
     spent = spending_of(accounts, accounts.of_steps(rows, with_helpers=True), rows)
     work_ns = spent.work_ns[spent.is_sampled]
     return round(work_ns.mean()) if len(work_ns) else None
@@ -134,22 +136,22 @@ class _Session:
         if (accounts := self._accounts) is None:
             return [], None, None
         steps = accounts.evidence.steps
-        own = np.flatnonzero(by_text(steps.table, "name", name.__eq__))
+        own = steps.named(name)
         if not steps.lengths[own].any():
             return [], None, None
-        entries, typical = accounts.of_steps(own), own[_typical(steps.lengths[own])]
-        lost = self._losses(entries[np.isin(entries.steps, typical)], steps.table.take(typical))
+        typical = own[_typical(steps.lengths[own])]
+        lost = self._losses(accounts.of_steps(typical), steps.lengths[typical])
         factor = step_ns / max(steps.lengths[typical].mean(), 1)
-        stalls = self._losses(entries, steps.table.take(own))
+        stalls = self._losses(accounts.summed_over(own), steps.lengths[own])
         return scaled(lost, factor), stalls, _running_ns(accounts, own)
 
-    def _losses(self, entries: Entries, steps: pa.Table) -> list[Part]:
-        """A part for each cause in `entries`, as a mean over the steps."""
+    def _losses(self, entries: Entries, lengths_ns: np.ndarray) -> list[Part]:
+        """A part for each cause in `entries`, as a mean over steps of these lengths."""
         assert self._accounts is not None
         losses = tally(self._accounts, entries)
         # Workers and their caller can lose the same moment to different causes.
-        whole_ns = (integers(steps, "end_ns") - integers(steps, "start_ns")).sum()
-        factor = min(whole_ns / (sum(loss.delay_ns for loss in losses) or 1), 1) / steps.num_rows
+        whole_ns = lengths_ns.sum()
+        factor = min(whole_ns / (sum(loss.delay_ns for loss in losses) or 1), 1) / len(lengths_ns)
         return [
             Part(
                 "host",

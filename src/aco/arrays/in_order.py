@@ -12,9 +12,8 @@ import numpy as np
 
 from aco.arrays.integers import NULL, ascending
 from aco.arrays.intervals import Bounds
-from aco.present.timeline.columns import NEVER
 
-WINDOW_ROWS = 1 << 18
+_LAST_NS = np.iinfo(np.int64).max
 # A piece's starts are noted as stretches: this many of equal size, also cut at the longest gaps.
 _STRETCHES, _GAPS = 256, 64
 # How many pieces are kept from one window for the next.
@@ -43,8 +42,8 @@ class StartIndex:
         pieces = np.full(len(firsts), piece)
         self._stretches.append(np.stack([pieces, starts[firsts], starts[ends - 1], ends - firsts]))
 
-    def windows(self, read: Callable[[int], _Rows]) -> Iterator[_Rows]:
-        """The rows in batches, each of which starts after all those before it.
+    def windows(self, read: Callable[[int], _Rows], size: int) -> Iterator[_Rows]:
+        """The rows in batches of about `size`, each of which starts after all those before it.
 
         Within a batch they are in their stored order. `read` gives the rows of one piece.
         """
@@ -52,9 +51,9 @@ class StartIndex:
             return
         stretches = np.concatenate(self._stretches, axis=1)
         pieces, firsts, lasts, counts = stretches[:, np.argsort(stretches[1])]
-        cuts = firsts[np.flatnonzero(np.diff((np.cumsum(counts) - counts) // WINDOW_ROWS)) + 1]
+        cuts = firsts[np.flatnonzero(np.diff((np.cumsum(counts) - counts) // size)) + 1]
         kept: dict[int, _Rows] = {}
-        for from_ns, to_ns in pairwise([NULL, *np.unique(cuts).tolist(), NEVER]):
+        for from_ns, to_ns in pairwise([NULL, *np.unique(cuts).tolist(), _LAST_NS]):
             parts, earlier, kept = [], kept, {}
             for piece in np.unique(pieces[(firsts < to_ns) & (lasts >= from_ns)]).tolist():
                 rows = earlier.pop(piece) if piece in earlier else read(piece)
