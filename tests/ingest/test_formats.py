@@ -2,7 +2,7 @@ import pkgutil
 from importlib import import_module
 
 from aco.ingest import readers
-from aco.ingest.formats import FORMATS
+from aco.ingest.formats import formats
 
 
 def test_the_registry_has_every_reader_s_formats_once():
@@ -12,4 +12,4 @@ def test_the_registry_has_every_reader_s_formats_once():
         for module in modules
         for format in getattr(import_module(module.name), "FORMATS", [])
     ]
-    assert sorted(format.name for format in FORMATS) == sorted(set(declared))
+    assert sorted(format.name for format in formats()) == sorted(set(declared))

@@ -54,7 +54,15 @@ def ascending(values: np.ndarray) -> np.ndarray:
 
 def nullable(values: np.ndarray) -> pa.Array:
     """Convert back to Arrow, with a null for each NULL."""
-    return pa.array(values, pa.int64(), mask=values == NULL)
+    if values.dtype != np.int64:
+        return pa.array(values, pa.int64(), mask=values == NULL)
+    # Several times as fast as giving pa.array a mask.
+    is_known = values != NULL
+    whole = pa.array(values)
+    if is_known.all():
+        return whole
+    validity = pa.array(np.packbits(is_known, bitorder="little")).buffers()[1]
+    return pa.Array.from_buffers(pa.int64(), len(values), [validity, whole.buffers()[1]])
 
 
 def otherwise(values: np.ndarray, fallback: np.ndarray | int) -> np.ndarray:

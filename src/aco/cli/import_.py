@@ -1,3 +1,7 @@
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -5,6 +9,11 @@ import typer
 
 from aco.cli.options import Json, Out
 from aco.cli.output import print_result, progress_bar
+from aco.store.progress import Progress
+
+# How long a thread that has parsed or written something waits for the GIL. Python's default, 5 ms,
+# is longer than that work takes.
+_SWITCH_INTERVAL_S = 1e-4
 
 
 def import_(
@@ -21,6 +30,48 @@ def import_(
     from aco.config.settings import resolve_settings
     from aco.jobs.import_ import import_files
 
-    with progress_bar() as progress:
-        session = import_files(paths, resolve_settings({"out": out}).out, keep_raw, progress)
-    print_result(session.summary(), as_json)
+    root = resolve_settings({"out": out}).out
+    with progress_bar() as bar, _loading_meanwhile(bar, as_json) as progress:
+        session = import_files(paths, root, keep_raw, progress)
+
+    from aco.api.saved_results import SUMMARY
+    from aco.api.session import saved_of
+
+    if as_json and (saved := saved_of(session)) and (text := saved.read(SUMMARY)):
+        print(text.decode())
+    else:
+        print_result(session.summary(), as_json)
+
+
+@contextmanager
+def _loading_meanwhile(progress: Progress, as_json: bool) -> Iterator[Progress]:
+    """Load the rest of the command on another thread, once the block reports progress.
+
+    That takes about as long as parsing 200 MB, and the parsers do not hold the GIL.
+    """
+    from concurrent.futures import ThreadPoolExecutor
+
+    usual_s, has_started = sys.getswitchinterval(), False
+
+    def report(label: str, share: float) -> None:
+        nonlocal has_started
+        if not has_started:
+            has_started = True
+            # If this fails, it fails again where the module is needed.
+            thread.submit(_load_the_rest, as_json)
+        progress(label, share)
+
+    with ThreadPoolExecutor(1) as thread:
+        sys.setswitchinterval(_SWITCH_INTERVAL_S)
+        try:
+            yield report
+        finally:
+            sys.setswitchinterval(usual_s)
+
+
+def _load_the_rest(as_json: bool) -> None:
+    for name in ("ingest.merge.tables", "api.session", "api.result_files"):
+        import_module(f"aco.{name}")
+    import_module("aco.analyze.fingerprints.rules").libraries()
+    if not as_json:
+        import_module("aco.present.terminal.summary")

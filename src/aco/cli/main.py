@@ -11,6 +11,7 @@ from typing import Annotated
 
 import typer
 
+from aco.cli.libraries import light_libraries
 from aco.cli.running import exit_with, new_app
 from aco.version import __version__
 
@@ -69,5 +70,5 @@ def main() -> None:
     # Typer builds the flags of every command that it is given, so give it only the one that will
     # run.
     asked = [word for word in sys.argv[1:2] if word in COMMANDS]
-    with _few_collections():
+    with _few_collections(), light_libraries(asked[0] if asked else None):
         exit_with(app_of(asked or COMMANDS), "aco")

@@ -1,5 +1,6 @@
 """The registry of the formats that `aco import` reads."""
 
+from collections.abc import Iterable, Iterator
 from importlib import import_module
 
 from aco.ingest.input_file import InputFile
@@ -34,12 +35,16 @@ _READERS = [
     "json.chrome",
 ]
 
-FORMATS: list[Format] = [
-    format for name in _READERS for format in import_module(f"aco.ingest.readers.{name}").FORMATS
-]
+
+def formats(readers: Iterable[str] = _READERS) -> Iterator[Format]:
+    """Yield the formats in their order. Each reader is imported only when its turn comes."""
+    for name in readers:
+        yield from import_module(f"aco.ingest.readers.{name}").FORMATS
 
 
 def format_of(file: InputFile) -> Format | None:
     """Recognise the file's format from its content."""
-    others = (format for format in FORMATS if callable(format.recognise) and format.recognise(file))
-    return json_format_of(file, FORMATS) or next(others, None)
+    # Only these have formats with JsonSigns.
+    of_json = formats(name for name in _READERS if name.startswith(("json.", "xla")))
+    others = (each for each in formats() if callable(each.recognise) and each.recognise(file))
+    return json_format_of(file, of_json) or next(others, None)

@@ -1,13 +1,17 @@
-"""The job behind `aco import`."""
+"""The job behind `aco import`.
+
+What is needed only after the files have been read is imported then, so that reading starts sooner.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from aco.api.session import Session, save_results
 from aco.errors import AcoError
-from aco.ingest.merge.alignment import align_run
 from aco.ingest.merge.inputs import (
     Listed,
     list_files,
@@ -15,14 +19,12 @@ from aco.ingest.merge.inputs import (
     split_off_models,
     with_archives_unpacked,
 )
-from aco.ingest.merge.process_files import group_by_process
-from aco.ingest.merge.provenance import describe_import, keep_raw
-from aco.ingest.merge.survey import Survey
-from aco.ingest.merge.tables import write_tables
-from aco.store.bundle import Bundle
 from aco.store.metadata import Metadata, session_folder, write_metadata
 from aco.store.progress import Progress
 from aco.store.scratch import scratch_folder
+
+if TYPE_CHECKING:
+    from aco.api.session import Session
 
 
 def import_files(paths: Sequence[Path], root: str, raw: bool, progress: Progress) -> Session:
@@ -46,6 +48,10 @@ def import_files(paths: Sequence[Path], root: str, raw: bool, progress: Progress
         # Another import that failed may have removed it.
         folder.parent.mkdir(exist_ok=True)
         draft.rename(folder)
+
+    from aco.api.session import Session, save_results
+    from aco.store.bundle import Bundle
+
     session = Session(Bundle(folder, metadata))
     save_results(folder, session)
     return session
@@ -55,6 +61,14 @@ def _fill(folder: Path, listed: Listed, scratch: Path, raw: bool, progress: Prog
     listed = with_archives_unpacked(listed, scratch, progress)
     files, models = split_off_models(listed)
     inputs = read_files(files, scratch, progress)
+
+    from aco.ingest.merge.alignment import align_run
+    from aco.ingest.merge.process_files import group_by_process
+    from aco.ingest.merge.provenance import describe_import, keep_raw
+    from aco.ingest.merge.survey import Survey
+    from aco.ingest.merge.tables import write_tables
+    from aco.store.bundle import Bundle
+
     run = align_run(group_by_process([Survey(reading) for reading in inputs.readings]))
     write_tables(folder, run, progress)
     metadata = describe_import(folder, inputs, run, raw)

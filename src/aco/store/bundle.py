@@ -17,6 +17,7 @@ from aco.store.metadata import Metadata
 from aco.store.schema import spec_of
 
 _ROW_GROUP_ROWS = 1 << 18
+_LEAST_CHUNK_ROWS = 1 << 13
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,12 @@ class TableWriter:
             self._write(name)
 
     def _write(self, name: str) -> None:
-        table = pa.concat_tables(self._waiting.pop(name)).unify_dictionaries().combine_chunks()
+        parts = self._waiting.pop(name)
+        table = pa.concat_tables(parts).unify_dictionaries()
+        # Parquet compares the dictionaries for each chunk. Large chunks are not worth copying.
+        if table.num_rows < len(parts) * _LEAST_CHUNK_ROWS:
+            table = table.combine_chunks()
+        del parts
         if name not in self._writers:
             scratch = self._files.enter_context(atomic(self._folder / spec_of(name).file))
             stream = self._files.enter_context(scratch.open("wb"))
@@ -137,6 +143,8 @@ def _parquet_writer(stream: Any, schema: pa.Schema) -> pq.ParquetWriter:
         column_encoding={
             column.name: "DELTA_BINARY_PACKED" for column in schema if column.type == pa.int64()
         },
+        # The statistics of a text column cost the same for a batch of any size.
+        write_batch_size=1 << 15,
         # So that other readers see plain strings, not categories.
         store_schema=False,
     )

@@ -4,9 +4,17 @@ from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from aco.arrays.integers import NULL, groups, integers, looked_up, otherwise, with_columns
+from aco.arrays.integers import (
+    NULL,
+    groups,
+    integers,
+    looked_up,
+    otherwise,
+    stable_order,
+    with_columns,
+)
+from aco.ingest.readers.distinct import among
 from aco.store.conform import conform
 
 _COLUMNS = ("start_ns", "pid", "tid", "rank", "operator_id")
@@ -20,14 +28,11 @@ class Launches:
         columns: dict[str, list[np.ndarray]] = {name: [] for name in (*_COLUMNS, link, "inner")}
         for piece in calls:
             # HSA calls can carry the id of the HIP call that made them, or count from 1 alongside.
-            inner = pc.equal(conform("runtime_calls", piece, ["api"])["api"], "hsa")
-            piece = with_columns(piece, inner=inner.cast(pa.int64()))
+            apis = conform("runtime_calls", piece, ["api"])["api"]
+            inner = np.asarray(among(apis, "hsa"), np.int8)
             for name, parts in columns.items():
-                parts.append(integers(piece, name))
-        self._calls = {
-            name: np.concatenate(columns.pop(name) or [np.empty(0, np.int64)])
-            for name in list(columns)
-        }
+                parts.append(_compact(inner if name == "inner" else integers(piece, name)))
+        self._calls = {name: _joined(columns.pop(name)) for name in list(columns)}
         self._indexes: dict[tuple[int, ...], tuple[np.ndarray, np.ndarray]] = {}
 
     def link(self, work: pa.Table) -> pa.Table:
@@ -41,8 +46,9 @@ class Launches:
                 found[rows] = np.where(ids[place] == wanted[rows], calls[place], -1)
         theirs = {name: looked_up(self._calls[name], found) for name in _COLUMNS}
         theirs["launch_ns"] = theirs.pop("start_ns")
-        filled = {name: otherwise(integers(work, name), theirs[name]) for name in theirs}
-        return with_columns(work, **filled)
+        for name in theirs.keys() & work.column_names:
+            theirs[name] = otherwise(integers(work, name), theirs[name])
+        return with_columns(work, **theirs)
 
     def _index(self, process: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         """The sorted ids of a rank and pid, and the row of the outermost call with each."""
@@ -53,13 +59,34 @@ class Launches:
                 if value != NULL:
                     possible &= (calls[name] == value) | (calls[name] == NULL)
             rows = np.flatnonzero(possible)
-            keys = (calls["start_ns"][rows], calls["inner"][rows] == 1, calls[self._link][rows])
-            rows = rows[np.lexsort(keys)]
-            ids, first, group = np.unique(
-                calls[self._link][rows], return_index=True, return_inverse=True
-            )
-            # An id that two processes use cannot tell whose the work is.
-            clear = np.ones(len(ids), bool)
-            clear[group[calls["pid"][rows] != calls["pid"][rows[first]][group]]] = False
-            self._indexes[process] = ids[clear], rows[first][clear]
+            rows = rows[stable_order(calls[self._link][rows])]
+            ids = calls[self._link][rows]
+            if (ids[1:] == ids[:-1]).any():
+                ids, rows = self._outermost(ids, rows)
+            self._indexes[process] = ids, rows
         return self._indexes[process]
+
+    def _outermost(self, ids: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Keep one call for each id. `ids` are those of `rows`, and are sorted."""
+        calls = self._calls
+        rows = rows[stable_order(ids, calls["inner"][rows], calls["start_ns"][rows])]
+        is_first = np.append(True, ids[1:] != ids[:-1])
+        group, pids = np.cumsum(is_first) - 1, calls["pid"][rows]
+        # An id that two processes use cannot tell whose the work is.
+        clear = np.ones(group[-1] + 1, bool)
+        clear[group[pids != pids[is_first][group]]] = False
+        return ids[is_first][clear], rows[is_first][clear]
+
+
+def _compact(values: np.ndarray) -> np.ndarray:
+    """The values, in no memory if they are all the same, as a trace's ranks and pids mostly are."""
+    is_constant = len(values) and (values == values[0]).all()
+    return np.broadcast_to(values[0], len(values)) if is_constant else values
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    if not parts:
+        return np.empty(0, np.int64)
+    if all(part.strides == (0,) and part[0] == parts[0][0] for part in parts):
+        return np.broadcast_to(parts[0][0], sum(map(len, parts)))
+    return np.concatenate(parts)

@@ -8,8 +8,9 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from aco.arrays.integers import integers, otherwise, with_columns
+from aco.arrays.integers import with_columns
 from aco.ingest.merge.survey import Survey
+from aco.store.conform import constant
 from aco.store.schema import TABLES
 
 Item = TypeVar("Item")
@@ -68,10 +69,17 @@ class ProcessFiles:
         known = {name: known[name] for name in TABLES[table].schema.names if name in known}
         for survey in self.sources[table]:
             for piece in survey.pieces(table):
-                filled = {
-                    name: otherwise(integers(piece, name), value)
+                lacking = {
+                    name: value
                     for name, value in known.items()
                     if value is not None
+                    and (name not in piece.column_names or piece[name].null_count)
+                }
+                filled = {
+                    name: piece[name].fill_null(value)
+                    if name in piece.column_names
+                    else constant(value, piece.num_rows)
+                    for name, value in lacking.items()
                 }
                 yield with_columns(piece, **filled)
 

@@ -123,7 +123,7 @@ class Survey:
 
     def pieces(self, table: str) -> Iterator[pa.Table]:
         for piece in self.reading.pieces(table):
-            if TABLES[table].is_timed:
+            if table in self.invalid or TABLES[table].imported.is_instant:
                 starts, ends, valid = self._times(table, piece)
                 if TABLES[table].imported.is_instant:
                     piece = with_columns(piece, start_ns=starts, end_ns=ends)
@@ -155,7 +155,9 @@ class Survey:
                 if invalid := int((~valid).sum()):
                     self.invalid[table] = self.invalid.get(table, 0) + invalid
                 timed = valid & (starts != NULL)
-                if timed.any():
-                    extent = Extent.of(starts[timed], ends[timed])
+                if not timed.all():
+                    starts, ends = starts[timed], ends[timed]
+                if len(starts):
+                    extent = Extent.of(starts, ends)
                     before = self.extents.get(table)
                     self.extents[table] = before + extent if before else extent

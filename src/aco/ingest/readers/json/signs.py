@@ -1,7 +1,7 @@
 """Recognising which tool wrote a JSON trace, whatever its indentation and the order of its keys."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from aco.ingest.input_file import InputFile
 from aco.ingest.reading import Format, JsonSigns
@@ -11,7 +11,7 @@ _SAMPLE_BYTES = 8 << 20
 _CHROME_EVENTS = {"ph": '"."', "traceEvents": ""}
 
 
-def json_format_of(file: InputFile, formats: Sequence[Format]) -> Format | None:
+def json_format_of(file: InputFile, formats: Iterable[Format]) -> Format | None:
     """Return the first of `formats` whose JSON signs the file shows.
 
     All formats are tried on the file's head before any is tried on the larger and slower sample.
