@@ -15,7 +15,7 @@ from pyperf._utils import is_significant
 from scipy.stats import ttest_ind
 
 from aco.govern.regression.comparison import compare_sides
-from aco.govern.regression.runs import Durations, run_of
+from aco.govern.regression.runs import Durations, runs_of
 from aco.govern.regression.side import Side, StepRuns
 from benchmarks.harness import ROOT, note, target
 
@@ -59,7 +59,7 @@ def trials(latencies, orders):
 
     @cache
     def run_at(number, factor):
-        return run_of(Durations(latencies[number] * factor))
+        return runs_of([Durations(latencies[number] * factor)])[0]
 
     def side(numbers, factors):
         # As aco.compare makes it, less the figures over all runs, which no verdict uses.

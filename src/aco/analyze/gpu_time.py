@@ -1,8 +1,8 @@
 """Each step's GPU time: from the work that it launched, or else from its timing events."""
 
-from collections import Counter
 from dataclasses import dataclass, field
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from aco.analyze.pace import REASONS
 from aco.arrays.columns import by_text
+from aco.arrays.grouped import Grouped, Ranked, rounded
 from aco.arrays.integers import NULL, groups, integers, otherwise, with_columns
 from aco.arrays.intervals import Intervals, sums_within, union_by_lane
 from aco.store.bundle import Bundle
@@ -58,6 +59,32 @@ class GpuTimes:
 
     def each_step_ns(self) -> np.ndarray:
         return np.repeat(self.times_ns, self.weights)
+
+
+@dataclass(frozen=True, eq=False)
+class GpuTimesByGroup:
+    """As `GpuTimes`, for groups of steps. Each group has its own source and its own `untimed`."""
+
+    groups: Grouped
+    times_ns: np.ndarray
+    weights: np.ndarray
+    sources: list[GpuTimeSource | None]
+    untimed: list[dict[str, int]]
+
+    def each_step(self) -> np.ndarray:
+        """The rows, each as many times as its weight."""
+        return np.repeat(np.arange(len(self.weights)), self.weights)
+
+    @cached_property
+    def ranked(self) -> Ranked:
+        rows = self.each_step()
+        return self.groups[rows].ranked(self.times_ns[rows])
+
+    def figures(self) -> list[list[Any]]:
+        """For each field of `GpuTime`, the value of each group."""
+        counts = self.groups[self.weights > 0].counts
+        times_ns = (rounded(self.ranked.percentiles(percent), counts > 0) for percent in (50, 99))
+        return [*times_ns, counts.tolist(), self.sources, self.untimed]
 
 
 def with_traced_times(bundle: Bundle, steps: pa.Table, kernels: pa.Table) -> pa.Table:
@@ -146,33 +173,54 @@ def read_steps(bundle: Bundle, columns: list[str]) -> pa.Table:
 
 
 def gpu_times(steps: pa.Table) -> GpuTimes:
-    """The GPU times of steps that share a name, from their kernels or from their timing events.
+    """The GPU times of steps that share a name."""
+    found = gpu_times_by_group(steps, Grouped.whole(steps.num_rows))
+    return GpuTimes(found.times_ns, found.weights, found.sources[0], found.untimed[0])
 
-    The two sources differ in meaning, so they are never mixed.
+
+def gpu_times_by_group(steps: pa.Table, groups: Grouped) -> GpuTimesByGroup:
+    """The GPU times of each group's steps, from their kernels or from their timing events.
+
+    The two sources differ in meaning, so they are never mixed in a group.
     """
-    traced_ns, between_ns = integers(steps, "traced_ns"), integers(steps, "device_ns")
-    is_traced = (traced_ns != NULL).astype(np.int64)
-    strides = np.where(between_ns == NULL, 0, otherwise(integers(steps, "device_stride"), 1))
-    has_flags = "is_partly_traced" in steps.column_names
-    partly_traced = pc.sum(steps["is_partly_traced"]).as_py() if has_flags else 0
-    incomplete = {"incomplete_trace": partly_traced} if partly_traced else {}
-    # Kernels that were traced only in windows are few, and slowed by the tracer.
-    if is_traced.any() and 2 * is_traced.sum() >= strides.sum():
-        return GpuTimes(traced_ns, is_traced, "kernels", incomplete)
-    reasons = pc.value_counts(steps["device_reason"].drop_null().cast(pa.string())).to_pylist()
-    untimed = dict(Counter({own["values"]: own["counts"] for own in reasons}).most_common())
-    if strides.any():
-        return GpuTimes(between_ns, strides, "events", untimed)
-    return GpuTimes(between_ns, strides, None, untimed or incomplete)
+    untimed = _reasons(steps, groups)
+    if "traced_ns" not in steps.column_names and steps["device_ns"].null_count == steps.num_rows:
+        # These take no memory, however many steps there are.
+        nulls, zeros = (np.broadcast_to(own, steps.num_rows) for own in (NULL, 0))
+        return GpuTimesByGroup(groups, nulls, zeros, [None] * groups.count, untimed)
+    times_ns = integers(steps, "device_ns")
+    weights = np.where(times_ns == NULL, 0, otherwise(integers(steps, "device_stride"), 1))
+    timed = groups.sums(weights)
+    sources = np.where(timed > 0, "events", np.array(None))
+    if "traced_ns" in steps.column_names:
+        traced_ns = integers(steps, "traced_ns")
+        traced = groups.sums(traced_ns != NULL)
+        # Kernels that were traced only in windows are few, and slowed by the tracer.
+        by_kernels = (traced > 0) & (2 * traced >= timed)
+        times_ns = np.where(by_kernels[groups.codes], traced_ns, times_ns)
+        weights = np.where(by_kernels[groups.codes], traced_ns != NULL, weights)
+        sources[by_kernels] = "kernels"
+        partly = groups.sums(np.asarray(steps["is_partly_traced"])).tolist()
+        untimed = [
+            own
+            if source == "events" or (own and not source)
+            else ({"incomplete_trace": count} if count else {})
+            for own, source, count in zip(untimed, sources, partly, strict=True)
+        ]
+    return GpuTimesByGroup(groups, times_ns, weights, sources.tolist(), untimed)
 
 
-def measure_gpu_time(steps: pa.Table) -> GpuTime:
-    found = gpu_times(steps)
-    if found.source is None:
-        return GpuTime(device_untimed=found.untimed)
-    median_ns, p99_ns = map(round, np.percentile(found.each_step_ns(), [50, 99]))
-    count = int(np.count_nonzero(found.weights))
-    return GpuTime(median_ns, p99_ns, count, found.source, found.untimed)
+def _reasons(steps: pa.Table, groups: Grouped) -> list[dict[str, int]]:
+    """How many of each group's steps give each reason for having no GPU time, commonest first."""
+    found: list[dict[str, int]] = [{} for _ in range(groups.count)]
+    if steps["device_reason"].null_count < steps.num_rows:
+        reasons = steps["device_reason"].combine_chunks()
+        owners, codes = groups.codes[np.asarray(reasons.is_valid())], reasons.indices.drop_null()
+        pairs, texts = Grouped.of(owners, codes.to_numpy()), reasons.dictionary.to_pylist()
+        columns = np.array([pairs.any_of(owners), pairs.any_of(codes.to_numpy()), pairs.counts])
+        for owner, code, count in columns.T[np.argsort(-pairs.counts, kind="stable")].tolist():
+            found[owner][texts[code]] = count
+    return found
 
 
 def explain_no_gpu_time(bundle: Bundle, found: GpuTime) -> str:

@@ -34,6 +34,8 @@ def gpu_sets_pace(device_ns: float | None, host_ns: float | None) -> bool:
 
 def why_pace_is_unknown(untimed: Mapping[str, int], steps: int) -> str | None:
     """A reason, if most of the steps used a GPU for an unknown time. Otherwise None."""
+    if not untimed:
+        return None
     counts = {reason: count for reason, count in untimed.items() if reason not in _HARMLESS}
     if 2 * sum(counts.values()) <= steps:
         return None

@@ -1,22 +1,19 @@
 """Step figures from roll-ups, which count every step even where its own row was not kept."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aco.analyze.latency import Latency, Steps
-from aco.arrays.columns import total
-from aco.arrays.histogram import Histogram, middle_ns, summed
-from aco.arrays.integers import groups
+from aco.analyze.latency import Latency, RowsByName, Steps
+from aco.arrays.grouped import rounded
+from aco.arrays.grouped_histograms import Histograms
+from aco.arrays.histogram import Histogram, summed
+from aco.arrays.integers import integers, otherwise
+from aco.arrays.grouped import Grouped
 
 
-def rollups_by_name(rollups: pa.Table) -> Iterator[tuple[str, pa.Table]]:
-    if rollups.num_rows:
-        names = rollups["name"].combine_chunks()
-        for (code,), places in groups(names.indices.fill_null(-1).to_numpy()).items():
-            yield names.dictionary[code].as_py() if code >= 0 else "", rollups.take(places)
+def rollups_by_name(rollups: pa.Table) -> RowsByName:
+    return RowsByName(rollups, otherwise(integers(rollups, "total_ns"), 0))
 
 
 def merged_histogram(rollups: pa.Table, prefix: str = "") -> Histogram:
@@ -25,21 +22,29 @@ def merged_histogram(rollups: pa.Table, prefix: str = "") -> Histogram:
     return summed(*(pc.list_flatten(column).to_numpy() for column in lists))
 
 
+def merged_histograms(rollups: pa.Table, groups: Grouped, prefix: str = "") -> Histograms:
+    """As `merged_histogram`, for each group of the roll-ups."""
+    buckets, counts = (rollups[prefix + key].combine_chunks() for key in ("buckets", "counts"))
+    owners = np.repeat(groups.codes, buckets.value_lengths().fill_null(0).to_numpy())
+    columns = (column.flatten().to_numpy() for column in (buckets, counts))
+    return Histograms.summed(Grouped(owners, groups.count), *columns)
+
+
 def with_rollups(steps: Steps, rollups: pa.Table) -> tuple[Steps, list[str]]:
     """Use the roll-ups for each name that lacks some of its rows. Also returns a warning if so.
 
     A name whose rows were all kept keeps its exact figures.
     """
-    by_name, total_ns, rowless = dict(steps.by_name), {}, 0
-    for name, own in rollups_by_name(rollups):
-        total_ns[name] = total(own, "total_ns") or 0
-        kept = by_name[name].count if name in by_name else 0
-        if (count := total(own, "count") or 0) > kept:
-            by_name[name] = _measure(own, by_name.get(name))
-            rowless += count - kept
-    if not rowless:
+    if rollups.num_rows == 0:
         return steps, []
-    by_name = dict(sorted(by_name.items(), key=lambda item: -total_ns.get(item[0], 0)))
+    rolled = rollups_by_name(rollups)
+    of_rows = [*map(steps.by_name.get, rolled.names)]
+    lacking = otherwise(rolled.totals("count"), 0) - [own.count if own else 0 for own in of_rows]
+    if not (rowless := int(lacking[lacking > 0].sum())):
+        return steps, []
+    each = zip(rolled.names, lacking > 0, _measure(rolled, of_rows), of_rows, strict=True)
+    by_name = {name: own if is_lacking else exact or own for name, is_lacking, own, exact in each}
+    by_name |= {name: own for name, own in steps.by_name.items() if name not in by_name}
     main = next(iter(by_name))
     note = (
         f"{rowless:,} steps were kept only in roll-ups: counts are exact, the median and P99 are "
@@ -48,27 +53,18 @@ def with_rollups(steps: Steps, rollups: pa.Table) -> tuple[Steps, list[str]]:
     return Steps(**vars(by_name[main]), name=main, by_name=by_name), [note]
 
 
-def _measure(rollups: pa.Table, of_rows: Latency | None) -> Latency:
-    histogram, device = merged_histogram(rollups), merged_histogram(rollups, "device_")
-    median_ns = histogram.percentile_ns(50)
-    return Latency(
-        count=histogram.count,
-        median_ns=median_ns,
-        mad_ns=None if median_ns is None else _mad_ns(histogram, median_ns),
-        p99_ns=histogram.percentile_ns(99),
-        failed=total(rollups, "failed") or 0,
-        run_medians_ns=[],
-        device_median_ns=device.percentile_ns(50),
-        device_p99_ns=device.percentile_ns(99),
-        device_count=total(rollups, "device_count") or 0,
-        device_source="events" if device.count else None,
-        device_untimed=of_rows.device_untimed if of_rows else {},
+def _measure(rolled: RowsByName, of_rows: list[Latency | None]) -> list[Latency]:
+    host, device = (merged_histograms(rolled.table, rolled.groups, own) for own in ("", "device_"))
+    on_host = host.percentiles_ns(50), host.deviations_ns(), host.percentiles_ns(99)
+    each = map(
+        Latency,
+        host.totals.tolist(),
+        *(rounded(times_ns, host.totals > 0) for times_ns in on_host),
+        otherwise(rolled.totals("failed"), 0).tolist(),
+        ([] for _ in rolled),
+        *(rounded(device.percentiles_ns(percent), device.totals > 0) for percent in (50, 99)),
+        otherwise(rolled.totals("device_count"), 0).tolist(),
+        np.where(device.totals > 0, "events", np.array(None)).tolist(),
+        (own.device_untimed if own else {} for own in of_rows),
     )
-
-
-def _mad_ns(histogram: Histogram, median_ns: int) -> int:
-    """The median absolute deviation, from the middles of the buckets."""
-    distances = np.abs(middle_ns(histogram.buckets) - median_ns)
-    order = np.argsort(distances)
-    middle = np.searchsorted(histogram.counts[order].cumsum(), histogram.count / 2)
-    return int(distances[order][middle])
+    return list(each)

@@ -44,33 +44,32 @@ def in_phase(rows: pa.Table, phase: str) -> pa.Table:
 
 def totals_by_name(pieces: Iterable[pa.Table]) -> list[NameTotal]:
     """Add up the calls and durations of a table's pieces by name, largest total first."""
-    found: dict[str, tuple[int, int]] = {}
-    for piece in pieces:
-        for batch in piece.to_batches():
-            names = batch["name"].dictionary.to_pylist()
-            codes = batch["name"].indices.to_numpy()
-            calls = np.bincount(codes, minlength=len(names))
-            total_ns = sums(codes, durations_ns(batch), len(names))
-            for code in np.flatnonzero(calls):
-                calls_before, ns_before = found.get(names[code], (0, 0))
-                found[names[code]] = (
-                    calls_before + int(calls[code]),
-                    ns_before + int(total_ns[code]),
-                )
-    return _largest_first(found)
+    names, calls, times_ns = pa.array([], pa.string()), np.empty(0, np.int64), np.empty(0, np.int64)
+    for batch in (batch for piece in pieces for batch in piece.to_batches()):
+        codes = batch["name"].indices.to_numpy()
+        # The names that are known come first, and so keep their numbers.
+        both = pa.concat_arrays([names, batch["name"].dictionary]).dictionary_encode()
+        codes, names = both.indices.to_numpy()[len(names) :][codes], both.dictionary
+        added = 0, len(names) - len(calls)
+        calls = np.pad(calls, added) + np.bincount(codes, minlength=len(names))
+        times_ns = np.pad(times_ns, added) + sums(codes, durations_ns(batch), len(names))
+    order = largest_first(names, times_ns)
+    order = order[calls[order] > 0]
+    columns = names.take(order).to_pylist(), calls[order].tolist(), times_ns[order].tolist()
+    return [*map(NameTotal, *columns)]
+
+
+def largest_first(names: pa.Array, totals: np.ndarray) -> np.ndarray:
+    """The order of falling totals, and among equal ones that of the names."""
+    by_name = pc.array_sort_indices(names).to_numpy().astype(np.int64)
+    return np.asarray(by_name[np.argsort(-totals[by_name], kind="stable")])
 
 
 def listed_totals(statistics: pa.Table, kind: str) -> list[NameTotal]:
     """The totals by name of one kind of row in the `statistics` table, largest first."""
     rows = statistics.filter(pc.equal(statistics["kind"], kind))
     found = rows.group_by("name").aggregate([("calls", "sum"), ("total_ns", "sum")]).to_pylist()
-    return _largest_first(
-        {row["name"]: (row["calls_sum"] or 0, row["total_ns_sum"] or 0) for row in found}
-    )
-
-
-def _largest_first(found: dict[str, tuple[int, int]]) -> list[NameTotal]:
-    totals = [NameTotal(name, calls, total) for name, (calls, total) in found.items()]
+    totals = [NameTotal(own["name"], own["calls_sum"] or 0, own["total_ns_sum"] or 0) for own in found]
     return sorted(totals, key=lambda total: (-total.total_ns, total.name))
 
 

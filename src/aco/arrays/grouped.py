@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pyarrow as pa
 
-from aco.arrays.integers import batches, groups
+from aco.arrays.integers import batches, groups, stable_order
 
 _MANY_ROWS = 1 << 19
 
@@ -81,6 +81,22 @@ class Grouped:
 
     def lists(self, values: np.ndarray) -> list[list[Any]]:
         return sliced(values[self.order].tolist(), self.bounds)
+
+    def distinct(self, values: np.ndarray) -> tuple["Grouped", "Grouped", np.ndarray]:
+        """Divides each group by its values, in rising order.
+
+        Returns the rows by part, the parts by group, and each part's value.
+        """
+        parts = Grouped.of(self.codes, values)
+        owners, found = parts.any_of(self.codes), parts.any_of(values)
+        order = stable_order(owners, found)
+        return parts.reordered(order), Grouped(owners[order], self.count), found[order]
+
+    def reordered(self, order: np.ndarray) -> "Grouped":
+        """Only the groups in `order`, numbered in that order. They must hold all the rows."""
+        numbers = np.zeros(self.count, np.int32)
+        numbers[order] = np.arange(len(order))
+        return Grouped(numbers[self.codes], len(order))
 
     def any_of(self, values: np.ndarray) -> np.ndarray:
         """The value of each group, for values that are the same throughout a group."""
@@ -179,7 +195,8 @@ def sliced(values: Any, bounds: np.ndarray) -> list[Any]:
 def rounded(values: np.ndarray, known: np.ndarray | bool = True) -> list[Any]:
     """The values as Python's integers, with None for those that are not known."""
     whole = np.rint(values).astype(np.int64) if values.dtype.kind == "f" else values
-    return list(np.where(known, whole.astype(object), None))  # type: ignore[call-overload]
+    found: list[Any] = np.where(known, whole.astype(object), np.array(None)).tolist()
+    return found
 
 
 def _numbered(key: np.ndarray) -> tuple[np.ndarray, int]:

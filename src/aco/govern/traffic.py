@@ -7,12 +7,15 @@ A *cell* holds the steps of one phase and about one size, and its label says whi
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import compress
 
 import numpy as np
 
 from aco.analyze.like_steps import Sizes
 from aco.arrays.fits import cost_of, fit_costs
-from aco.arrays.integers import groups
+from aco.arrays.grouped import Grouped, sliced
+from aco.arrays.integers import stable_order
 
 # By label: the number of steps, and their median time.
 Cells = Mapping[str, tuple[int, float]]
@@ -26,6 +29,7 @@ _FEW_VALUES = 8
 # The median of fewer steps may be a stall, so it counts only up to this far from the run's level.
 _FEW_STEPS, _REACH = 5, np.log(1.3)
 _MOST_LABELS = 1000
+_COMPACT_JSON = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
 
 @dataclass(frozen=True)
@@ -39,51 +43,77 @@ class Traffic:
     mean_ratio: float
 
 
-def traffic_of(sizes: Sizes, times_ns: np.ndarray) -> Traffic | None:
-    """None if these steps have neither a phase nor a size."""
-    used = np.flatnonzero(sizes.values.any(axis=0))
-    if len(used) == 0 and (sizes.phases == len(sizes.phase_names) - 1).all():
-        return None
-    keys, cells, usual_ns = [sizes.keys[column] for column in used], {}, 0.0
-    for (phase,), rows in groups(sizes.phases).items():
-        values, own_ns = sizes.values[rows][:, used], np.maximum(times_ns[rows], 1)
-        centres, costs = _centres(values), fit_costs(values, own_ns)
-        fitted_ns, centred_ns = cost_of(values, costs), cost_of(centres, costs)
-        codes = (np.unique(column, return_inverse=True)[1] for column in centres.T)
-        for own in groups(np.zeros(len(rows), np.int8), *codes).values():
-            # Each time is scaled to the centre of its band, since traffic also shifts within one.
-            factor = float(np.median(own_ns[own] / fitted_ns[own]))
-            words = [
-                f"{key}={size:.6g}" for key, size in zip(keys, centres[own[0]], strict=True) if size
-            ]
-            label = " ".join(filter(None, [sizes.phase_names[phase], *words]))
-            cells[label] = len(own), round(factor * centred_ns[own[0]], 1)
-            usual_ns += fitted_ns[own].sum() * (factor if len(own) >= _FEW_STEPS else 1)
-    commonest = sorted(cells, key=lambda label: -cells[label][0] * np.sqrt(cells[label][1]))
-    means = sizes.values[:, used].mean(axis=0).round(2).tolist()
-    return Traffic(
-        cells={label: cells[label] for label in sorted(commonest[:_MOST_CELLS])},
-        sizes=dict(zip(keys, means, strict=True)),
-        mean_ratio=round(float(times_ns.sum() / usual_ns), 4),
-    )
+def traffic_of(sizes: Sizes, times_ns: np.ndarray, runs: Grouped) -> list[Traffic | None]:
+    """The traffic of each group of steps. None for one that has neither a phase nor a size."""
+    found: list[Traffic | None] = [None] * runs.count
+    is_described = sizes.values.any(axis=1) | (sizes.phases != len(sizes.phase_names) - 1)
+    if not is_described.any():
+        return found
+    if not (kept := (runs.sums(is_described) > 0)[runs.codes]).all():
+        sizes, times_ns, runs = sizes[kept], times_ns[kept], runs[kept]
+    cells, usual_ns = _cells_of(sizes, np.maximum(times_ns, 1), runs)
+    used = np.flatnonzero(runs.counts)
+    totals = np.array([runs.sums(column) for column in sizes.values.T]).reshape(-1, runs.count)
+    means = (totals[:, used] / runs.counts[used]).T
+    ratios = runs.sums(times_ns)[used] / usual_ns[used]
+    columns = used, means.round(2), means > 0, ratios.round(4)
+    for run, own, has, ratio in zip(*(column.tolist() for column in columns), strict=True):
+        found[run] = Traffic(cells[run], dict(compress(zip(sizes.keys, own, strict=True), has)), ratio)
+    return found
+
+
+def _cells_of(
+    sizes: Sizes, times_ns: np.ndarray, runs: Grouped
+) -> tuple[list[dict[str, tuple[int, float]]], np.ndarray]:
+    """Each run's cells, and the time of its steps if each took the median of its like."""
+    phases = Grouped.of(runs.codes, sizes.phases)
+    centres, costs = _centres(sizes.values, phases), fit_costs(sizes.values, times_ns, phases)
+    fitted_ns = cost_of(sizes.values, costs[phases.codes])
+    kinds = Grouped.of(sizes.phases, *centres.T)
+    labels = np.array([*map(partial(_label, sizes), *(
+        kinds.any_of(own).tolist() for own in (sizes.phases, centres)
+    ))], object)
+    cells = Grouped.of(runs.codes, kinds.codes)
+    owners, kind = Grouped(cells.any_of(runs.codes), runs.count), cells.any_of(kinds.codes)
+    # Each time is scaled to the centre of its band, since traffic also shifts within one.
+    factors = cells.medians(times_ns / fitted_ns)
+    centred_ns = cost_of(kinds.any_of(centres)[kind], costs[cells.any_of(phases.codes)])
+    medians_ns = (factors * centred_ns).round(1)
+    usual_ns = owners.sums(cells.sums(fitted_ns) * np.where(cells.counts >= _FEW_STEPS, factors, 1))
+
+    kept = np.lexsort((-cells.counts * np.sqrt(medians_ns), owners.codes))
+    kept = kept[np.arange(cells.count) - owners.bounds[owners.codes[kept]] < _MOST_CELLS]
+    kept = kept[stable_order(owners.codes[kept], np.argsort(np.argsort(labels))[kind[kept]])]
+    figures = zip(cells.counts[kept].tolist(), medians_ns[kept].tolist(), strict=True)
+    pairs = [*zip(labels[kind[kept]].tolist(), figures, strict=True)]
+    return [*map(dict, sliced(pairs, owners[kept].bounds))], usual_ns
+
+
+def _label(sizes: Sizes, phase: int, centres: list[float]) -> str:
+    words = [f"{key}={size:.6g}" for key, size in zip(sizes.keys, centres, strict=True) if size]
+    return " ".join(filter(None, [sizes.phase_names[phase], *words]))
 
 
 def as_text(traffic: Traffic | None) -> str | None:
     """The cells as JSON, which is how a lake's index holds them."""
-    return json.dumps(traffic.cells, separators=(",", ":")) if traffic else None
+    return _COMPACT_JSON.encode(traffic.cells) if traffic else None
 
 
 def cells_in(text: str | None) -> Cells:
     return {label: (count, ns) for label, (count, ns) in json.loads(text or "{}").items()}
 
 
-def _centres(values: np.ndarray) -> np.ndarray:
+def _centres(values: np.ndarray, groups: Grouped) -> np.ndarray:
     """Round sizes to the centres of their bands: half an octave wide, or one for several sizes."""
-    is_varied = np.array([len(np.unique(column)) > _FEW_VALUES for column in values.T], bool)
-    bands = 2 if is_varied.sum() == 1 else 1
-    centres = 2 ** (np.rint(np.log2(np.maximum(values, 1e-9)) * bands) / bands)
-    centres = np.where(values >= 1, np.rint(centres), centres * (values > 0))
-    return np.where(is_varied, centres, values)
+    is_varied = np.zeros((groups.count, values.shape[1]), bool)
+    for column, own in enumerate(values.T):
+        is_varied[:, column] = groups.distinct(own)[1].counts > _FEW_VALUES
+    bands = np.where(is_varied.sum(axis=1) == 1, 2.0, 1.0)[groups.codes]
+    centres = values.copy()
+    for own, rows in zip(centres.T, is_varied[groups.codes].T, strict=True):
+        middles = 2 ** (np.rint(np.log2(np.maximum(own[rows], 1e-9)) * bands[rows]) / bands[rows])
+        own[rows] = np.where(own[rows] >= 1, np.rint(middles), middles * (own[rows] > 0))
+    return centres
 
 
 def levels_of(runs: Sequence[Cells], caps: Mapping[str, float] | None = None) -> np.ndarray:

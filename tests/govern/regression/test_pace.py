@@ -16,7 +16,7 @@ from aco.api.lake import open_lake
 from aco.arrays.histogram import bucket_of
 from aco.govern.history.series import history_of
 from aco.govern.regression.comparison import compare_sides
-from aco.govern.regression.runs import Durations, measure, run_of
+from aco.govern.regression.runs import Durations
 from aco.govern.regression.side import OnDevice, Side, StepRuns
 from aco.jobs.fleet import survey_fleet
 from aco.jobs.import_ import import_files
@@ -101,7 +101,8 @@ def side(host_ns, device_ns=None, source="events", unknown=None):
 
     def figures(medians):
         runs = [Durations(np.array([median])) for median in medians]
-        return vars(measure(runs)) | {"runs": [*map(run_of, runs)]}
+        found = vars(side_of_durations({"step": runs}).steps["step"])
+        return {key: found[key] for key in found if key.endswith(("count", "_ns", "runs"))}
 
     device = None if device_ns is None else OnDevice(**figures(device_ns), source=source)
     return Side({"step": StepRuns(**figures(host_ns), device=device, unknown_pace=unknown)})

@@ -1,24 +1,29 @@
 """The step figures of a session's entry. They come from the same functions as the summary's."""
 
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from aco.analyze import gpu_time, latency
-from aco.analyze.like_steps import Sizes, read_sizes
+from aco.analyze.latency import RowsByName
+from aco.analyze.like_steps import read_sizes
 from aco.analyze.pace import why_pace_is_unknown
-from aco.analyze.rollups import merged_histogram, rollups_by_name, with_rollups
-from aco.arrays.columns import durations_ns, total
-from aco.arrays.histogram import Histogram, histogram_of
-from aco.arrays.integers import NULL, groups, integers, with_columns
+from aco.analyze.rollups import merged_histograms, rollups_by_name, with_rollups
+from aco.arrays.columns import durations_ns
+from aco.arrays.grouped import rounded
+from aco.arrays.grouped_histograms import Histograms
+from aco.arrays.histogram import bucket_of
+from aco.arrays.integers import NULL, integers
 from aco.govern.traffic import MOST_ROWS_SHARE, as_text, traffic_of
 from aco.store.bundle import Bundle
 from aco.store.lake.entries import StepEntry
 
 # The tables that give a step's GPU time where its kernels were traced.
 TRACED_WORK = ("kernels", "copies", "kernel_windows")
+# By name: its items, its total time, the buckets and counts of its host times and of its GPU times,
+# and the median GPU time of each run.
+_Spreads = dict[str, tuple[Any, ...]]
 
 
 def has_traced_work(bundle: Bundle) -> bool:
@@ -31,96 +36,74 @@ def describe_steps(bundle: Bundle) -> list[StepEntry]:
     if rows["device_end_ns"].null_count < rows.num_rows:
         kernels = bundle.table("kernels", [*gpu_time.WORK_COLUMNS, "source"])
         rows = gpu_time.with_traced_times(bundle, rows, kernels)
-    rollups = bundle.table("rollups")
-    steps, _ = with_rollups(latency.measure_steps(rows), rollups)
-    sizes, rows = read_sizes(bundle, rows), with_columns(rows, row=np.arange(rows.num_rows))
-    timed, rolled_up = latency.timed_steps_by_name(rows), dict(rollups_by_name(rollups))
-    # `aco run` traces kernels in a process of its own, and times steps in the others.
-    profiled = rows.filter(pc.equal(rows["phase"], "profiled"))
-    has_profile = profiled.num_rows and "traced_ns" in rows.column_names
+    rollups, timed = bundle.table("rollups"), latency.timed_steps_by_name(rows)
+    on_gpu, gpu_rows = latency.gpu_times_of_names(rows, timed)
+    exact = latency.measure_names(timed, on_gpu)
+    steps, _ = with_rollups(exact, rollups)
+    of_rows, traffic = _from_rows(timed, on_gpu, gpu_rows), _traffic(bundle, timed)
+    of_rollups = {} if steps is exact else _from_rollups(rollups_by_name(rollups))
     entries = []
-    for name, figures in steps.by_name.items():
-        if name in timed and timed[name].num_rows == figures.count:
-            on_gpu = profiled.filter(pc.equal(profiled["name"], name)) if has_profile else None
-            entries.append(_from_rows(name, figures, timed[name], on_gpu or timed[name]))
-        else:
-            entries.append(_from_rollups(name, figures, rolled_up[name]))
-        if name in timed and timed[name].num_rows >= MOST_ROWS_SHARE * figures.count:
-            entries[-1] = _with_traffic(
-                entries[-1], timed[name], sizes[integers(timed[name], "row")]
+    for name, own in steps.by_name.items():
+        kept = exact.by_name[name].count if name in exact.by_name else -1
+        spread = (of_rows if kept == own.count else of_rollups)[name]
+        items, total_ns, buckets, counts, *on_device = spread
+        texts = traffic[name] if kept >= MOST_ROWS_SHARE * own.count else (None, None)
+        entries.append(
+            StepEntry(
+                name=name,
+                count=own.count,
+                failed=own.failed,
+                items=items,
+                total_ns=total_ns,
+                median_ns=own.median_ns,
+                p99_ns=own.p99_ns,
+                buckets=buckets,
+                counts=counts,
+                run_medians_ns=own.run_medians_ns,
+                device_median_ns=own.device_median_ns,
+                device_p99_ns=own.device_p99_ns,
+                device_count=own.device_count,
+                device_source=own.device_source,
+                device_buckets=on_device[0],
+                device_counts=on_device[1],
+                device_run_medians_ns=on_device[2],
+                unknown_pace=why_pace_is_unknown(own.device_untimed, own.count),
+                traffic=texts[0],
+                device_traffic=texts[1],
             )
+        )
     return entries
 
 
-def _with_traffic(entry: StepEntry, rows: pa.Table, sizes: Sizes) -> StepEntry:
-    durations = durations_ns(rows)
-    if (traffic := traffic_of(sizes, durations)) is None:
-        return entry
-    found = gpu_time.gpu_times(rows)
-    timed, longer_ns = found.weights > 0, np.maximum(found.times_ns, durations)
-    on_device = traffic_of(sizes[timed], longer_ns[timed]) if timed.any() else None
-    return replace(entry, traffic=as_text(traffic), device_traffic=as_text(on_device))
+def _traffic(bundle: Bundle, timed: RowsByName) -> dict[str, tuple[str | None, str | None]]:
+    """Each name's cells as text: by host time, and by the longer of host time and GPU time."""
+    sizes, durations = read_sizes(bundle, timed.table), durations_ns(timed.table)
+    on_host = traffic_of(sizes, durations, timed.groups)
+    found = gpu_time.gpu_times_by_group(timed.table, timed.groups)
+    rows = np.flatnonzero(found.weights)
+    longer_ns = np.maximum(found.times_ns[rows], durations[rows])
+    on_device = traffic_of(sizes[rows], longer_ns, timed.groups[rows])
+    texts = zip(map(as_text, on_host), map(as_text, on_device), strict=True)
+    return dict(zip(timed.names, texts, strict=True))
 
 
-def _from_rows(name: str, figures: latency.Latency, rows: pa.Table, on_gpu: pa.Table) -> StepEntry:
-    durations = durations_ns(rows)
-    found = gpu_time.gpu_times(on_gpu)
-    gpu_ns, runs = found.each_step_ns(), np.repeat(integers(on_gpu, "run"), found.weights)
-    host, device = histogram_of(durations), histogram_of(gpu_ns)
-    return _entry(
-        name,
-        figures,
-        items=total(rows, "items"),
-        total_ns=int(durations.sum()),
-        host=host,
-        device=device,
-        device_run_medians_ns=[
-            round(np.median(gpu_ns[places]))
-            for (run,), places in sorted(groups(runs).items())
-            if run != NULL
-        ],
-    )
+def _from_rows(timed: RowsByName, on_gpu: gpu_time.GpuTimesByGroup, gpu_rows: pa.Table) -> _Spreads:
+    rows = on_gpu.each_step()
+    groups, gpu_ns = on_gpu.groups[rows], on_gpu.times_ns[rows]
+    host = Histograms.summed(timed.groups, bucket_of(durations_ns(timed.table)))
+    medians_ns = latency.run_medians_ns(groups, integers(gpu_rows, "run")[rows], gpu_ns)
+    return _spreads(timed, host, Histograms.summed(groups, bucket_of(gpu_ns)), medians_ns)
 
 
-def _from_rollups(name: str, figures: latency.Latency, rollups: pa.Table) -> StepEntry:
-    return _entry(
-        name,
-        figures,
-        items=total(rollups, "items"),
-        total_ns=total(rollups, "total_ns") or 0,
-        host=merged_histogram(rollups),
-        device=merged_histogram(rollups, "device_"),
-        device_run_medians_ns=[],
-    )
+def _from_rollups(rolled: RowsByName) -> _Spreads:
+    host, device = (merged_histograms(rolled.table, rolled.groups, own) for own in ("", "device_"))
+    return _spreads(rolled, host, device, [[] for _ in rolled])
 
 
-def _entry(
-    name: str,
-    figures: latency.Latency,
-    *,
-    items: int | None,
-    total_ns: int,
-    host: Histogram,
-    device: Histogram,
-    device_run_medians_ns: list[int],
-) -> StepEntry:
-    return StepEntry(
-        name=name,
-        count=figures.count,
-        failed=figures.failed,
-        items=items,
-        total_ns=total_ns,
-        median_ns=figures.median_ns,
-        p99_ns=figures.p99_ns,
-        buckets=host.buckets.tolist(),
-        counts=host.counts.tolist(),
-        run_medians_ns=figures.run_medians_ns,
-        device_median_ns=figures.device_median_ns,
-        device_p99_ns=figures.device_p99_ns,
-        device_count=figures.device_count,
-        device_source=figures.device_source,
-        device_buckets=device.buckets.tolist(),
-        device_counts=device.counts.tolist(),
-        device_run_medians_ns=device_run_medians_ns,
-        unknown_pace=why_pace_is_unknown(figures.device_untimed, figures.count),
-    )
+def _spreads(
+    named: RowsByName, host: Histograms, device: Histograms, device_runs_ns: list[list[int]]
+) -> _Spreads:
+    items = named.totals("items")
+    totals = rounded(items, items != NULL), named.totals_ns.tolist()
+    each = zip(*totals, *host.lists(), *device.lists(), device_runs_ns, strict=True)
+    return dict(zip(named.names, each, strict=True))

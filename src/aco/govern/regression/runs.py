@@ -1,9 +1,10 @@
 """A session's step times, summarised for each process run. The tests compare runs, not steps."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from itertools import chain, compress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +12,13 @@ import pyarrow.compute as pc
 
 from aco.analyze import gpu_time
 from aco.analyze.latency import timed_steps_by_name
-from aco.analyze.like_steps import STEP_COLUMNS, Sizes, read_sizes
-from aco.analyze.rollups import merged_histogram
+from aco.analyze.like_steps import STEP_COLUMNS, read_sizes
+from aco.analyze.rollups import merged_histograms, rollups_by_name
 from aco.arrays.columns import durations_ns, in_phase
-from aco.arrays.histogram import Histogram, bounds_ns
-from aco.arrays.integers import NULL, groups, integers, with_columns
+from aco.arrays.grouped import Grouped, Ranked, sliced
+from aco.arrays.grouped_histograms import Histograms
+from aco.arrays.histogram import bounds_ns
+from aco.arrays.integers import NULL, integers, otherwise
 from aco.govern.traffic import MOST_ROWS_SHARE, Traffic, traffic_of
 from aco.store.bundle import Bundle
 from aco.store.kinds import policy_of
@@ -48,7 +51,8 @@ class Run(Latencies):
     traffic: Traffic | None = None
 
 
-@dataclass(frozen=True, eq=False)
+# Not frozen, which takes several times as long to make, since each name has one for each run.
+@dataclass(eq=False, slots=True)
 class Durations:
     """The step times of one name in one run. Each value stands for `weights` steps, or for one."""
 
@@ -64,45 +68,50 @@ class Durations:
     traffic: Traffic | None = None
 
 
-def measure(runs: Sequence[Durations]) -> Latencies:
-    """The figures for the steps of all these runs together."""
-    values = np.concatenate([run.values_ns for run in runs])
-    weights = None
-    if any(run.weights is not None for run in runs):
-        weights = np.concatenate(
-            [np.ones(len(own.values_ns)) if own.weights is None else own.weights for own in runs]
-        )
-    median = percentile(values, weights, 50)
-    return Latencies(
-        count=len(values) if weights is None else round(weights.sum()),
-        median_ns=median,
-        mad_ns=percentile(np.abs(values - median), weights, 50),
-        p99_ns=percentile(values, weights, 99),
-        mean_ns=float(values.mean() if weights is None else np.average(values, weights=weights)),
+_RunsByName = dict[str, list[Durations]]
+
+
+def measure_each(sets: Sequence[Sequence[Durations]]) -> list[list[Any]]:
+    """For each set of runs, the figures of all its steps: those of `Latencies`, then the P10."""
+    is_weighted = np.array([any(run.weights is not None for run in own) for own in sets], bool)
+    found = np.empty((len(sets), 6), object)
+    for chosen, measure in ((~is_weighted, _of_values), (is_weighted, _of_weighted_values)):
+        if own := [*compress(sets, chosen)]:
+            runs = [*chain.from_iterable(own)]
+            ends = np.cumsum([0, *(len(run.values_ns) for run in runs)])
+            bounds = ends[np.cumsum([0, *map(len, own)])]
+            figures = measure(np.concatenate([run.values_ns for run in runs]), bounds, runs)
+            for column, values in enumerate(figures):
+                found[chosen, column] = values
+    each: list[list[Any]] = found.tolist()
+    return each
+
+
+def _of_values(values: np.ndarray, bounds: np.ndarray, _: object) -> list[np.ndarray]:
+    counts = np.diff(bounds)
+    means = np.add.reduceat(values, bounds[:-1], dtype=float) / counts
+    ranked = Ranked.sorting(values, bounds)
+    median, p99, p10 = map(ranked.percentiles, (50, 99, 10))
+    return [counts, median, ranked.deviations(), p99, means, p10]
+
+
+def _of_weighted_values(
+    values: np.ndarray, bounds: np.ndarray, runs: Sequence[Durations]
+) -> list[np.ndarray]:
+    groups = Grouped(np.repeat(np.arange(len(bounds) - 1), np.diff(bounds)), len(bounds) - 1)
+    weights = np.concatenate(
+        [np.ones(len(run.values_ns)) if run.weights is None else run.weights for run in runs]
     )
+    median, p99, p10 = groups.weighted_percentiles(values, weights, 50, 99, 10)
+    [mad] = groups.weighted_percentiles(np.abs(values - median[groups.codes]), weights, 50)
+    counts = groups.sums(weights)
+    means = groups.sums(values * weights) / counts
+    return [np.rint(counts).astype(np.int64), median, mad, p99, means, p10]
 
 
-def run_of(durations: Durations) -> Run:
-    p10_ns = percentile(durations.values_ns, durations.weights, 10)
-    return Run(
-        **vars(measure([durations])),
-        p10_ns=p10_ns,
-        process=durations.process,
-        failed=durations.failed,
-        traffic=durations.traffic,
-    )
-
-
-def percentile(values: np.ndarray, weights: np.ndarray | None, percent: float) -> float:
-    """A percentile of weighted values, or of plain ones if `weights` is None."""
-    if weights is None:
-        # As np.percentile, at a tenth of its cost for a run's few hundred steps.
-        below, fraction = divmod((len(values) - 1) * percent / 100, 1)
-        low, high = np.sort(values)[int(below) : int(below) + 2][[0, -1]].tolist()
-        return float(low + (high - low) * fraction)
-    order = np.argsort(values)
-    middles = np.cumsum(weights[order]) - weights[order] / 2
-    return float(np.interp(weights.sum() * percent / 100, middles, values[order]))
+def runs_of(durations: Sequence[Durations]) -> list[Run]:
+    each = zip(measure_each([[own] for own in durations]), durations, strict=True)
+    return [Run(*figures, own.process, own.failed, own.traffic) for figures, own in each]
 
 
 def durations_by_name(bundle: Bundle) -> dict[str, list[Durations]]:
@@ -110,16 +119,11 @@ def durations_by_name(bundle: Bundle) -> dict[str, list[Durations]]:
 
     Roll-ups count every step, so they are preferred to rows.
     """
-    of_rows = dict(_from_rows(bundle))
-    found = of_rows | _from_rollups(bundle, of_rows) or dict(_whole_trace(bundle))
-
-    def total_ns(name: str) -> float:
-        return sum(
-            float(np.sum(run.values_ns * (1 if run.weights is None else run.weights)))
-            for run in found[name]
-        )
-
-    return {name: found[name] for name in sorted(found, key=total_ns, reverse=True)}
+    of_rows, totals_ns = _from_rows(bundle)
+    of_rollups, rolled_ns = _from_rollups(bundle, of_rows)
+    found, totals_ns = of_rows | of_rollups, totals_ns | rolled_ns
+    order = sorted(found, key=totals_ns.__getitem__, reverse=True)
+    return {name: found[name] for name in order} or dict(_whole_trace(bundle))
 
 
 def failed_outside(bundle: Bundle, by_name: Mapping[str, Sequence[Durations]]) -> dict[str, int]:
@@ -133,84 +137,92 @@ def failed_outside(bundle: Bundle, by_name: Mapping[str, Sequence[Durations]]) -
     return {name: count for name, count in outside.items() if count > 0}
 
 
-def _from_rows(bundle: Bundle) -> Iterator[tuple[str, list[Durations]]]:
+def _from_rows(bundle: Bundle) -> tuple[_RunsByName, dict[str, float]]:
+    """Each name's runs, and their total time."""
     columns = ["name", "start_ns", "end_ns", "failed", "pid", "rank", "run", "phase"]
     columns += STEP_COLUMNS
-    process_of = _Processes(bundle)
     policy = policy_of(bundle.metadata.kind)
     waits = policy.steps_wait_for_gpu
-    steps = bundle.table("steps", columns) if waits else gpu_time.read_steps(bundle, columns)
-    all_sizes = read_sizes(bundle, steps)
-    steps = with_columns(steps, row=np.arange(steps.num_rows))
-    for name, rows in timed_steps_by_name(steps).items():
-        durations, failed = durations_ns(rows), np.asarray(rows["failed"].fill_null(False))
-        # The ranks of one job wait for each other, so they are one run.
-        is_one_run = (integers(rows, "rank") != NULL) | policy.imported
-        pids = np.where(is_one_run, NULL, integers(rows, "pid"))
-        runs = []
-        for (_, pid), own in sorted(groups(integers(rows, "run"), pids).items()):
-            # A step that fails early must not pass for a fast one.
-            kept = own[~failed[own]]
-            if durations[kept].any():
-                run = Durations(durations[kept], None, process_of(pid), len(own) - len(kept))
-                sizes = all_sizes[integers(rows, "row")[kept]]
-                run = replace(run, traffic=traffic_of(sizes, run.values_ns))
-                runs.append(run if waits else _with_gpu_times(run, rows.take(kept), sizes))
-        if runs:
-            yield name, runs
+    timed = timed_steps_by_name(
+        bundle.table("steps", columns) if waits else gpu_time.read_steps(bundle, columns)
+    )
+    steps = timed.table
+    # The ranks of one job wait for each other, so they are one run.
+    is_one_run = (integers(steps, "rank") != NULL) | policy.imported
+    by_run, names_of_runs, _ = timed.groups.distinct(integers(steps, "run"))
+    runs, owners, pids = by_run.distinct(np.where(is_one_run, NULL, integers(steps, "pid")))
+    names = Grouped(names_of_runs.codes[owners.codes], len(timed))
+    # A step that fails early must not pass for a fast one.
+    failed = np.asarray(steps["failed"].fill_null(False))
+    failures = runs.sums(failed).tolist()
+    if any(failures):
+        steps, runs = steps.filter(~failed), runs[~failed]
+    durations, sizes = durations_ns(steps), read_sizes(bundle, steps)
+    processes = _Processes(bundle).of(pids)
+    each = zip(runs.split(durations), processes, failures, traffic_of(sizes, durations, runs), strict=True)
+    found = [Durations(own, None, process, count, traffic=traffic) for own, process, count, traffic in each]
+    if not waits:
+        on_gpu = gpu_time.gpu_times_by_group(steps, runs)
+        rows, repeated = np.flatnonzero(on_gpu.weights), on_gpu.each_step()
+        traffics = traffic_of(sizes[rows], on_gpu.times_ns[rows], runs[rows])
+        times_ns = runs[repeated].split(on_gpu.times_ns[repeated])
+        for run, source, untimed, own, traffic in zip(
+            found, on_gpu.sources, on_gpu.untimed, times_ns, traffics, strict=True
+        ):
+            run.device_source, run.untimed = source, untimed
+            run.device = Durations(own, process=run.process, traffic=traffic) if source else None
+    return _by_name(timed.names, names, found, runs.sums(durations != 0) > 0, runs.sums(durations))
 
 
-def _with_gpu_times(run: Durations, steps: pa.Table, sizes: Sizes) -> Durations:
-    found = gpu_time.gpu_times(steps)
-    device = None
-    if found.source:
-        traffic = traffic_of(sizes[found.weights > 0], found.times_ns[found.weights > 0])
-        device = Durations(found.each_step_ns(), process=run.process, traffic=traffic)
-    return replace(run, device=device, device_source=found.source, untimed=found.untimed)
+def _from_rollups(bundle: Bundle, of_rows: _RunsByName) -> tuple[_RunsByName, dict[str, float]]:
+    if (rollups := bundle.table("rollups")).num_rows == 0:
+        return {}, {}
+    rolled = rollups_by_name(rollups)
+    runs, names, pids = rolled.groups.distinct(integers(rollups, "pid"))
+    host, device = (merged_histograms(rollups, runs, prefix) for prefix in ("", "device_"))
+    processes = _Processes(bundle).of(pids)
+    found, totals_ns = _spread(host, processes)
+    failures = runs.sums(otherwise(integers(rollups, "failed"), 0))
+    columns = (column.tolist() for column in (names.codes, host.totals, failures))
+    for run, on_device, code, count, failed in zip(
+        found, _spread(device, processes)[0], *columns, strict=True
+    ):
+        run.failed = failed
+        if len(on_device.values_ns):
+            run.device, run.device_source = on_device, "events"
+        # Only a step's own row says why it has no GPU time, and what its size was.
+        alike = (own for own in of_rows.get(rolled.names[code], []) if own.process == run.process)
+        if kept := next(alike, None):
+            run.untimed = kept.untimed
+            if len(kept.values_ns) >= MOST_ROWS_SHARE * count:
+                run.traffic, on_device.traffic = kept.traffic, kept.device and kept.device.traffic
+    return _by_name(rolled.names, names, found, host.totals > 0, totals_ns)
 
 
-def _from_rollups(
-    bundle: Bundle, of_rows: Mapping[str, Sequence[Durations]]
-) -> dict[str, list[Durations]]:
-    rollups, found = bundle.table("rollups"), defaultdict(list)
-    if rollups.num_rows == 0:
-        return {}
-    names, process_of = rollups["name"].combine_chunks(), _Processes(bundle)
-    codes = np.asarray(names.indices, np.int64)
-    for (code, pid), own in sorted(groups(codes, integers(rollups, "pid")).items()):
-        rows, name, process = rollups.take(own), names.dictionary[code].as_py(), process_of(pid)
-        if run := _spread(merged_histogram(rows), process):
-            device = _spread(merged_histogram(rows, "device_"), process)
-            # Only a step's own row says why it has no GPU time, and what its size was.
-            kept = next((own for own in of_rows.get(name, []) if own.process == process), None)
-            if kept and len(kept.values_ns) >= MOST_ROWS_SHARE * measure([run]).count:
-                run = replace(run, traffic=kept.traffic)
-                if device and kept.device:
-                    device = replace(device, traffic=kept.device.traffic)
-            found[name].append(
-                replace(
-                    run,
-                    failed=pc.sum(rows["failed"]).as_py() or 0,
-                    device=device,
-                    device_source="events" if device else None,
-                    untimed=kept.untimed if kept else {},
-                )
-            )
-    return dict(found)
+def _by_name(
+    names: list[str], groups: Grouped, runs: list[Durations], kept: np.ndarray, times_ns: np.ndarray
+) -> tuple[_RunsByName, dict[str, float]]:
+    """The `kept` runs of each name, and their time. `groups` has the name of each run, in order."""
+    each = sliced([*compress(runs, kept)], groups[kept].bounds)
+    found = {name: own for name, own in zip(names, each, strict=True) if own}
+    totals = zip(names, groups.sums(times_ns).tolist(), strict=True)
+    return found, dict(compress(totals, each))
 
 
-def _spread(histogram: Histogram, process: str | None) -> Durations | None:
-    """Turn a histogram into weighted values.
+def _spread(
+    histograms: Histograms, processes: list[str | None]
+) -> tuple[list[Durations], np.ndarray]:
+    """Turn each histogram into weighted values. Also returns the total time of each.
 
     Each count is spread over its bucket, so that a median moves smoothly and not in jumps of 1%.
     """
-    if not histogram.count:
-        return None
-    lowest, highest = bounds_ns(histogram.buckets)
+    lowest, highest = bounds_ns(histograms.buckets)
     places = (np.arange(_POINTS_IN_BUCKET) + 0.5) / _POINTS_IN_BUCKET
     values = lowest[:, None] + (highest - lowest)[:, None] * places
-    weights = np.repeat(histogram.counts / _POINTS_IN_BUCKET, _POINTS_IN_BUCKET)
-    return Durations(values.ravel(), weights, process)
+    weights = np.repeat(histograms.counts / _POINTS_IN_BUCKET, _POINTS_IN_BUCKET)
+    bounds = histograms.groups.bounds * _POINTS_IN_BUCKET
+    each = map(Durations, sliced(values.ravel(), bounds), sliced(weights, bounds), processes)
+    return list(each), histograms.groups.sums(values.mean(axis=1) * histograms.counts)
 
 
 def _whole_trace_ns(bundle: Bundle) -> int:
@@ -241,7 +253,11 @@ class _Processes:
             booted = (anchor.wall_ns - anchor.session_ns) // _BOOT_RESOLUTION_NS
             self._boot = f"{(environment.get('host') or {}).get('name')} {booted}"
 
-    def __call__(self, pid: int) -> str | None:
+    def of(self, pids: np.ndarray) -> list[str | None]:
+        known = {pid: self._hash(pid) for pid in set(pids.tolist())}
+        return [*map(known.__getitem__, pids.tolist())]
+
+    def _hash(self, pid: int) -> str | None:
         if self._boot is None or pid == NULL:
             return None
         return hashlib.sha256(f"{self._boot} {pid}".encode(errors="replace")).hexdigest()[:12]

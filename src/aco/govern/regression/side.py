@@ -1,8 +1,10 @@
 """One side of a comparison: all that is needed from its sessions. A baseline stores this."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
+from typing import Any
 
 from aco.analyze.gpu_time import GpuTimeSource
 from aco.analyze.pace import why_pace_is_unknown
@@ -16,8 +18,8 @@ from aco.govern.regression.runs import (
     Run,
     durations_by_name,
     failed_outside,
-    measure,
-    run_of,
+    measure_each,
+    runs_of,
 )
 from aco.store.bundle import Bundle
 from aco.store.kinds import policy_of
@@ -92,20 +94,14 @@ def side_of_sessions(bundles: Sequence[Bundle]) -> Side:
             warnings.append(f"{bundle.metadata.id} was interrupted")
     for bundle, by_name in used[-_BROKEN_DOWN_SESSIONS:]:
         names = list(by_name)[:_BROKEN_DOWN_NAMES]
-        medians_ns = {name: measure(by_name[name]).median_ns for name in names}
+        each = zip(names, measure_each([by_name[name] for name in names]), strict=True)
+        medians_ns = {name: median_ns for name, (_, median_ns, *_) in each}
         for name, breakdown in break_down(bundle, medians_ns).items():
             breakdowns[name].append(breakdown)
-    steps = {
-        name: StepRuns(
-            **vars(measure(runs)),
-            runs=[*map(run_of, runs)],
-            conditions=joined(cases[name]),
-            breakdown=combined(breakdowns[name]) if breakdowns[name] else None,
-            device=_on_device(runs),
-            unknown_pace=_why_unknown(runs),
-        )
-        for name, runs in durations.items()
-    }
+    steps = side_of_durations(durations).steps
+    for name in steps.keys() & {*cases, *breakdowns}:
+        whole = combined(breakdowns[name]) if breakdowns[name] else None
+        steps[name] = replace(steps[name], conditions=joined(cases[name]), breakdown=whole)
     return Side(
         steps=dict(sorted(steps.items(), key=lambda item: -item[1].count * item[1].mean_ns)),
         sessions=[bundle.metadata.id for bundle, _ in used],
@@ -114,25 +110,40 @@ def side_of_sessions(bundles: Sequence[Bundle]) -> Side:
     )
 
 
-def _on_device(runs: Sequence[Durations]) -> OnDevice | None:
-    """The runs' GPU times. Kernels and events differ in meaning, so only the commoner is used."""
-    sources = Counter(run.device_source for run in runs if run.device_source)
-    if not sources:
-        return None
-    [(source, _)] = sources.most_common(1)
-    alike = [run.device for run in runs if run.device and run.device_source == source]
-    return OnDevice(**vars(measure(alike)), source=source, runs=[*map(run_of, alike)])
-
-
-def _why_unknown(runs: Sequence[Durations]) -> str | None:
-    untimed = sum((Counter(run.untimed) for run in runs), Counter[str]())
-    return why_pace_is_unknown(untimed, measure(runs).count)
-
-
 def side_of_durations(by_name: Mapping[str, Sequence[Durations]]) -> Side:
-    return Side(
-        {
-            name: StepRuns(**vars(measure(runs)), runs=[*map(run_of, runs)])
-            for name, runs in by_name.items()
-        }
-    )
+    sets = list(by_name.values())
+    on_device = [*map(_on_device, sets)]
+    gpu_figures = iter(_measured([runs for source, runs in on_device if source]))
+    steps = {}
+    for name, own, (figures, runs), (source, _) in zip(
+        by_name, sets, _measured(sets), on_device, strict=True
+    ):
+        device = None
+        if source:
+            of_device, device_runs = next(gpu_figures)
+            device = OnDevice(*of_device, source, device_runs)
+        steps[name] = StepRuns(*figures, runs, {}, None, device, _why_unknown(own, figures[0]))
+    return Side(steps)
+
+
+def _measured(sets: Sequence[Sequence[Durations]]) -> list[tuple[Any, list[Run]]]:
+    """For each set of runs, the values of its `Latencies`, and the figures of each run."""
+    runs = iter(runs_of([*chain.from_iterable(sets)]))
+    each = zip(measure_each(sets), sets, strict=True)
+    return [(figures[:-1], [*islice(runs, len(own))]) for figures, own in each]
+
+
+def _on_device(runs: Sequence[Durations]) -> tuple[GpuTimeSource | None, list[Durations]]:
+    """The runs' GPU times. Kernels and events differ in meaning, so only the commoner is used."""
+    if not (sources := [run.device_source for run in runs if run.device_source]):
+        return None, []
+    source = max(dict.fromkeys(sources), key=sources.count)
+    return source, [run.device for run in runs if run.device and run.device_source == source]
+
+
+def _why_unknown(runs: Sequence[Durations], count: int) -> str | None:
+    untimed: dict[str, int] = {}
+    for run in runs:
+        for reason, steps in run.untimed.items():
+            untimed[reason] = untimed.get(reason, 0) + steps
+    return why_pace_is_unknown(untimed, count)

@@ -6,12 +6,13 @@ from statistics import median
 
 import numpy as np
 
+from aco.arrays.grouped import Grouped
 from aco.errors import AcoError
 from aco.govern.regression.breakdown.parts import device_times
 from aco.govern.regression.change import Change, judge_change
 from aco.govern.regression.root_cause.code import grown_code, with_code
 from aco.govern.regression.root_cause.explain import Context, explain
-from aco.govern.regression.runs import Run, percentile
+from aco.govern.regression.runs import Run
 from aco.govern.regression.side import StepRuns
 from aco.govern.regression.verdict import Sample, Statistic, StepVerdict
 
@@ -98,7 +99,8 @@ def _independent(steps: tuple[StepRuns, StepRuns]) -> RunsBySide:
 def _middle(runs: list[Run]) -> Run:
     """The run whose median is nearest to the middle of them all."""
     medians, counts = np.array([(run.median_ns, run.count) for run in runs]).T
-    return runs[int(np.abs(medians - percentile(medians, counts, 50)).argmin())]
+    [middle] = Grouped.whole(len(runs)).weighted_percentiles(medians, counts, 50)
+    return runs[int(np.abs(medians - middle).argmin())]
 
 
 def _stalls(runs: RunsBySide) -> int:
