@@ -17,6 +17,7 @@ BENCHMARKS = [
     "latency",
     "importing",
     "export",
+    "shapes",
     "report",
     "kernels",
     "gpu_telemetry",

@@ -5,11 +5,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aco.analyze.latency import Latency, RowsByName, Steps
-from aco.arrays.grouped import rounded
+from aco.arrays.grouped import Grouped, rounded
 from aco.arrays.grouped_histograms import Histograms
 from aco.arrays.histogram import Histogram, summed
 from aco.arrays.integers import integers, otherwise
-from aco.arrays.grouped import Grouped
 
 
 def rollups_by_name(rollups: pa.Table) -> RowsByName:

@@ -7,11 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from aco.analyze.attribution.labels import rows_of
 from aco.analyze.summary import Summary, summarize
 from aco.analyze.time_lost.accounts import open_accounts
 from aco.analyze.time_lost.findings import Forensics, find_time_lost
 from aco.api.session import empty_session
-from aco.arrays.integers import integers
+from aco.arrays.integers import integers, looked_up
+from aco.arrays.trees import roots
 from aco.collect import recorders
 from aco.collect.snapshot import snapshot
 from aco.spool.assemble import select
@@ -91,16 +93,14 @@ def as_own_step(tables: dict[str, pa.Table], span_id: int) -> dict[str, pa.Table
     """Rewrite the tables so that this span is the only step, with only the work inside it."""
     spans = tables["spans"]
     block = spans.filter(pc.equal(spans["span_id"], span_id))
-    descendants, level = [spans.slice(0, 0)], block
-    while level.num_rows:
-        level = spans.filter(pc.is_in(spans["parent_id"], level["span_id"].combine_chunks()))
-        descendants.append(level)
+    ids = integers(spans, "span_id")
+    parents = np.where(ids == span_id, -1, rows_of(ids, integers(spans, "parent_id")))
+    inside = spans.filter((looked_up(ids, roots(parents)) == span_id) & (ids != span_id))
     pauses = tables["gc_pauses"]
     during = pc.and_(
         pc.greater_equal(pauses["start_ns"], pc.min(block["start_ns"])),
         pc.less_equal(pauses["end_ns"], pc.max(block["end_ns"])),
     )
-    inside = pa.concat_tables(descendants)
     own_ids = pa.array(np.append(integers(inside, "span_id"), span_id))
     launched = {
         name: tables[name].filter(pc.is_in(tables[name]["span_id"], own_ids))

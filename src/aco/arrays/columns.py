@@ -69,7 +69,9 @@ def listed_totals(statistics: pa.Table, kind: str) -> list[NameTotal]:
     """The totals by name of one kind of row in the `statistics` table, largest first."""
     rows = statistics.filter(pc.equal(statistics["kind"], kind))
     found = rows.group_by("name").aggregate([("calls", "sum"), ("total_ns", "sum")]).to_pylist()
-    totals = [NameTotal(own["name"], own["calls_sum"] or 0, own["total_ns_sum"] or 0) for own in found]
+    totals = [
+        NameTotal(own["name"], own["calls_sum"] or 0, own["total_ns_sum"] or 0) for own in found
+    ]
     return sorted(totals, key=lambda total: (-total.total_ns, total.name))
 
 

@@ -46,19 +46,22 @@ class Traffic:
 def traffic_of(sizes: Sizes, times_ns: np.ndarray, runs: Grouped) -> list[Traffic | None]:
     """The traffic of each group of steps. None for one that has neither a phase nor a size."""
     found: list[Traffic | None] = [None] * runs.count
-    is_described = sizes.values.any(axis=1) | (sizes.phases != len(sizes.phase_names) - 1)
+    has_phase = sizes.phases != len(sizes.phase_names) - 1
+    is_described = np.any([has_phase, *(own != 0 for own in sizes.columns)], axis=0)
     if not is_described.any():
         return found
     if not (kept := (runs.sums(is_described) > 0)[runs.codes]).all():
         sizes, times_ns, runs = sizes[kept], times_ns[kept], runs[kept]
     cells, usual_ns = _cells_of(sizes, np.maximum(times_ns, 1), runs)
     used = np.flatnonzero(runs.counts)
-    totals = np.array([runs.sums(column) for column in sizes.values.T]).reshape(-1, runs.count)
+    totals = np.array([runs.sums(column) for column in sizes.columns]).reshape(-1, runs.count)
     means = (totals[:, used] / runs.counts[used]).T
     ratios = runs.sums(times_ns)[used] / usual_ns[used]
     columns = used, means.round(2), means > 0, ratios.round(4)
     for run, own, has, ratio in zip(*(column.tolist() for column in columns), strict=True):
-        found[run] = Traffic(cells[run], dict(compress(zip(sizes.keys, own, strict=True), has)), ratio)
+        found[run] = Traffic(
+            cells[run], dict(compress(zip(sizes.keys, own, strict=True), has)), ratio
+        )
     return found
 
 
@@ -66,13 +69,19 @@ def _cells_of(
     sizes: Sizes, times_ns: np.ndarray, runs: Grouped
 ) -> tuple[list[dict[str, tuple[int, float]]], np.ndarray]:
     """Each run's cells, and the time of its steps if each took the median of its like."""
-    phases = Grouped.of(runs.codes, sizes.phases)
-    centres, costs = _centres(sizes.values, phases), fit_costs(sizes.values, times_ns, phases)
-    fitted_ns = cost_of(sizes.values, costs[phases.codes])
+    phases, values = Grouped.of(runs.codes, sizes.phases), sizes.values
+    centres, costs = _centres(values, phases), fit_costs(values, times_ns, phases)
+    fitted_ns = cost_of(values, costs[phases.codes])
     kinds = Grouped.of(sizes.phases, *centres.T)
-    labels = np.array([*map(partial(_label, sizes), *(
-        kinds.any_of(own).tolist() for own in (sizes.phases, centres)
-    ))], object)
+    labels = np.array(
+        [
+            *map(
+                partial(_label, sizes),
+                *(kinds.any_of(own).tolist() for own in (sizes.phases, centres)),
+            )
+        ],
+        object,
+    )
     cells = Grouped.of(runs.codes, kinds.codes)
     owners, kind = Grouped(cells.any_of(runs.codes), runs.count), cells.any_of(kinds.codes)
     # Each time is scaled to the centre of its band, since traffic also shifts within one.

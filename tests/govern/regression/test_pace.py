@@ -17,7 +17,7 @@ from aco.arrays.histogram import bucket_of
 from aco.govern.history.series import history_of
 from aco.govern.regression.comparison import compare_sides
 from aco.govern.regression.runs import Durations
-from aco.govern.regression.side import OnDevice, Side, StepRuns
+from aco.govern.regression.side import OnDevice, Side, StepRuns, side_of_durations
 from aco.jobs.fleet import survey_fleet
 from aco.jobs.import_ import import_files
 from aco.present.words import verdict as words

@@ -5,7 +5,7 @@ import pytest
 from support.programs import run
 
 from aco.arrays.histogram import histogram_of
-from aco.govern.sla.evaluate import Figures, evaluate, evaluate_all, worst
+from aco.govern.sla.evaluate import Figures, evaluate, unjudged_limits, worst
 from aco.govern.sla.limits import Sla
 from aco.present.words.sla import describe
 
@@ -64,7 +64,8 @@ def test_an_empty_window_passes_nothing(line):
 
 def test_a_rule_that_matches_no_step_does_not_pass():
     sla = Sla.model_validate({"limits": [{"memory": "1GB"}, {"step": "reqest", "p50": "1s"}]})
-    findings = evaluate_all(sla, [Figures(step="request", memory_bytes=1)])
+    findings = evaluate(sla, Figures(step="request", memory_bytes=1))
+    findings += unjudged_limits(sla, [(None, "request")], lambda name: False)
     assert [finding.status for finding in findings] == ["pass", "inconclusive"]
     assert findings[1].reason == "no step matches; there are: request"
     assert worst(findings) == worst([]) == "inconclusive"

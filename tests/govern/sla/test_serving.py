@@ -7,9 +7,9 @@ from support.simulated_engine import MS, Tables
 
 from aco.analyze.summary import summarize
 from aco.errors import AcoError
-from aco.govern.sla.evaluate import evaluate_all
 from aco.govern.sla.limits import read_sla
-from aco.govern.sla.session_figures import session_figures
+from aco.govern.sla.many_names import evaluate_session
+from aco.govern.sla.session_figures import SessionFigures
 
 
 def served():
@@ -25,7 +25,7 @@ def served():
 def check(limits, tables):
     Path("sla.yaml").write_text(limits)
     bundle = tables.bundle()
-    return evaluate_all(read_sla(Path("sla.yaml")), session_figures(bundle, summarize(bundle)))
+    return evaluate_session(read_sla(Path("sla.yaml")), SessionFigures(bundle, summarize(bundle)))
 
 
 @pytest.mark.parametrize(

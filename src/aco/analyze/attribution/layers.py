@@ -1,6 +1,6 @@
 """The module or span that each kernel was launched in, and the tree of costs."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
@@ -10,9 +10,10 @@ from aco.analyze.attribution.labels import NONE, Labels, picked, rows_of, sums_b
 from aco.analyze.attribution.onnx_graph import LayerPath
 from aco.analyze.attribution.results import Layer, OperatorCost
 from aco.analyze.attribution.span_pieces import spans_around
-from aco.arrays.columns import THREAD, NameTotal, threads_of
-from aco.arrays.integers import NULL, integers
+from aco.arrays.columns import THREAD, NameTotal, sums, threads_of
+from aco.arrays.integers import NULL, groups, integers
 from aco.arrays.intervals import Nesting
+from aco.arrays.trees import depths, roots
 from aco.store.bundle import Bundle
 
 _LISTED_LAYERS = 1000
@@ -51,16 +52,13 @@ class LayerTree:
     def of_nested(self, names: Labels, parents: np.ndarray) -> np.ndarray:
         """The layer of each row, given each row's name and the row of its parent."""
         layers = np.full(len(parents), NONE, np.int32)
-        waiting, depth = np.arange(len(parents)), 0
-        while len(waiting):
-            outer = picked(layers, parents[waiting])
-            is_ready = (outer != NONE) | (parents[waiting] == NONE)
-            if not is_ready.any():
-                break
-            rows, outer, waiting = waiting[is_ready], outer[is_ready], waiting[~is_ready]
-            if (depth := depth + 1) > _DEEPEST:
-                layers[rows] = outer
+        levels = depths(parents)
+        for (level,), rows in sorted(groups(np.minimum(levels, _DEEPEST)).items()):
+            if level == _DEEPEST:
+                layers[rows] = layers[roots(np.where(levels < _DEEPEST, NONE, parents))[rows]]
+            if not 0 <= level < _DEEPEST:
                 continue
+            outer = picked(layers, parents[rows])
             pairs = pa.array(outer.astype(np.int64) << 32 | names.codes[rows]).dictionary_encode()
             around = np.empty(len(pairs.dictionary), np.int64)
             around[pairs.indices.to_numpy()] = picked(names.codes, parents[rows])
@@ -81,12 +79,12 @@ class LayerTree:
         runtime_calls: Collection[str] = (),
     ) -> tuple[list[Layer], int, list[OperatorCost], list[OperatorCost]]:
         """As `costs_of_sums`, from the layer, operator, kernel and time of each row."""
-        sums = sums_by(own_ns, layers, operators.codes, kernels.codes)
-        return self.costs_of_sums(sums, operators.names, kernels.names, flat, runtime_calls)
+        summed = sums_by(own_ns, layers, operators.codes, kernels.codes)
+        return self.costs_of_sums(summed, operators.names, kernels.names, flat, runtime_calls)
 
     def costs_of_sums(
         self,
-        sums: list[tuple[int, ...]],
+        summed: list[tuple[int, ...]],
         operators: list[str],
         kernels: list[str],
         flat: Iterable[NameTotal] = (),
@@ -95,37 +93,38 @@ class LayerTree:
         """Returns the largest layers, the count of all layers, and the totals by operator: of
         everything, and of what is outside those layers.
 
-        Each of `sums` has a layer, the codes of an operator and a kernel, a count and a time.
+        Each of `summed` has a layer, the codes of an operator and a kernel, a count and a time.
         `flat` has more time for top-level layers, already added up by name.
         """
-        calls: Counter[int] = Counter()
-        times: Counter[int] = Counter()
-        for layer, _, _, count, time_ns in sums:
-            calls[layer] += count
-            times[layer] += time_ns
-        for total in flat:
-            layer = self.child(NONE, total.name)
-            calls[layer] += total.calls
-            times[layer] += total.total_ns
-        own_times = times.copy()
-        for layer in reversed(range(len(self.paths))):
-            calls[self._parents[layer]] += calls[layer]
-            times[self._parents[layer]] += times[layer]
-        used = [layer for layer in range(len(self.paths)) if calls[layer]]
+        of_flat = [
+            (self.child(NONE, own.name), NONE, NONE, own.calls, own.total_ns) for own in flat
+        ]
+        layers, *codes, counts, times_ns = np.array([*summed, *of_flat], np.int64).reshape(-1, 5).T
+        # The last entry of these arrays is for NONE.
+        size, parents = len(self.paths) + 1, np.array([*self._parents, NONE])
+        calls, own_times = sums(layers, counts, size), sums(layers, times_ns, size)
+        times = own_times.copy()
+        for _, rows in sorted(groups(depths(parents[:-1])).items(), reverse=True):
+            np.add.at(calls, parents[rows], calls[rows])
+            np.add.at(times, parents[rows], times[rows])
+        used = np.flatnonzero(calls[:-1])
+        listed = used[np.argsort(-times[used], kind="stable")[:_LISTED_LAYERS]]
         children = defaultdict(list)
-        listed = sorted(used, key=lambda layer: -times[layer])[:_LISTED_LAYERS]
-        for layer in listed:
+        for layer in listed.tolist():
             children[self._parents[layer]].append(layer)
         # The work of a layer that is not listed goes to the nearest around it that is.
-        holders = {layer: layer for layer in (NONE, *listed)}
-        for layer, parent in enumerate(self._parents):
-            holders.setdefault(layer, holders[parent])
+        parents[parents == NONE] = size - 1
+        parents[listed] = parents[-1] = NONE
+        holders = roots(parents)
+        holders[holders == size - 1] = NONE
+        is_named = _is_named(operators)[codes[0]] | _is_named(kernels)[codes[1]]
+        named = np.array([holders[layers], *codes, counts, times_ns]).T[is_named]
         by_layer: defaultdict[int, _Costs] = defaultdict(lambda: defaultdict(dict))
         overall: _Costs = defaultdict(dict)
-        for layer, operator, kernel, count, time_ns in sums:
+        for layer, operator, kernel, count, time_ns in named.tolist():
             name = "" if kernel == NONE else kernels[kernel]
             launcher = "" if operator == NONE else operators[operator]
-            for costs in (by_layer[holders[layer]], overall) if name or launcher else ():
+            for costs in (by_layer[layer], overall):
                 count_before, ns_before = costs[launcher].get(name, (0, 0))
                 costs[launcher][name] = count_before + count, ns_before + time_ns
         overall.pop("", None)
@@ -137,15 +136,20 @@ class LayerTree:
                     parent=None if parent == NONE else self.paths[parent],
                     name=self._names[layer],
                     depth=depth,
-                    calls=calls[layer],
-                    total_ns=times[layer],
-                    own_ns=own_times[layer],
+                    calls=int(calls[layer]),
+                    total_ns=int(times[layer]),
+                    own_ns=int(own_times[layer]),
                     operators=_operator_costs(by_layer[layer], runtime_calls),
                 )
                 yield from inside(layer, depth + 1)
 
         totals, outside = (_operator_costs(own, runtime_calls) for own in (overall, by_layer[NONE]))
         return list(inside(NONE, 0)), len(used), totals, outside
+
+
+def _is_named(names: list[str]) -> np.ndarray:
+    """For each code, and for NONE, whether it stands for any text."""
+    return np.array([*map(bool, names), False])
 
 
 def _own_name(names: Labels, code: int, outer: int) -> str:

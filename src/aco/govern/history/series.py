@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from aco.analyze.pace import Clock, gpu_sets_pace
 from aco.govern.history.change_points import find_changes, level_of
 from aco.govern.history.detectors import Alert, ChartPoint, Monitor
 from aco.govern.traffic import Cells, cells_in, is_mixed, like_for_like
+from aco.store.documents import as_document
 from aco.store.kinds import policy_of
 from aco.store.lake.entries import Entry
 from aco.store.lake.folders import Skipped
@@ -76,9 +77,11 @@ class History:
     # Those that changed last come first.
     series: list[Series]
     skipped: list[Skipped]
+    # How many step names have no series, because so many others took more time.
+    names_left_out: int = 0
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return as_document(self)
 
 
 class _Key(NamedTuple):

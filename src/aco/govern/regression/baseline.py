@@ -2,6 +2,7 @@
 
 import json
 import os
+from dataclasses import replace
 from math import isfinite
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from aco.errors import AcoError
-from aco.govern.regression.side import Side
+from aco.govern.regression.screening import MOST_LISTED
+from aco.govern.regression.side import Side, StepRuns
 from aco.store.files import atomic, read_json_text
 from aco.store.versions import require_readable
 from aco.version import __version__
@@ -27,11 +29,27 @@ def as_document(side: Side) -> dict[str, Any]:
 
 def write_baseline(path: Path, side: Side) -> None:
     """Write a baseline atomically: after any failure the file is the old one or the new one."""
-    text = _format_json(as_document(side), "") + "\n"
-    with atomic(Path(os.path.realpath(path))) as scratch, scratch.open("w") as stream:
+    text = _format_side(side) + "\n"
+    with (
+        atomic(Path(os.path.realpath(path))) as scratch,
+        scratch.open("w", encoding="utf-8") as stream,
+    ):
         stream.write(text)
         stream.flush()
         os.fsync(stream.fileno())
+
+
+def _format_side(side: Side) -> str:
+    if len(side.steps) <= MOST_LISTED:
+        return _format_json(as_document(side), "")
+    # So many names get only a line each, which is ten times as quick to write.
+    as_text = TypeAdapter(StepRuns).serializer.to_json
+    lines = ",\n".join(
+        f"    {json.dumps(name)}: {as_text(step, exclude_defaults=True).decode()}"
+        for name, step in side.steps.items()
+    )
+    rest = _format_json(as_document(replace(side, steps={})), "")
+    return rest.replace('"steps": {}', f'"steps": {{\n{lines}\n  }}', 1)
 
 
 def _format_json(value: Any, indent: str) -> str:

@@ -14,6 +14,8 @@ Severity = Literal["low", "medium", "high"]
 # A value for each run: the base's, then the new side's.
 Values = tuple[Sequence[float], Sequence[float]]
 
+WORST_FIRST: tuple[Outcome, ...] = ("regression", "inconclusive", "improvement", "pass")
+_REGRESSION, _INCONCLUSIVE, _IMPROVEMENT, _PASS = range(len(WORST_FIRST))
 FEWEST_RUNS, FEWEST_IN_HISTORY = 3, 9
 
 # What a change must reach: a one-sided significance level, and a least size in percent. With one or
@@ -49,9 +51,22 @@ class Change:
 class _Shift:
     """In logarithms: the base's mean, the new side's difference, and its standard error."""
 
-    base: float
-    size: float
-    error: float
+    base: np.ndarray
+    size: np.ndarray
+    error: np.ndarray
+
+
+@dataclass(frozen=True)
+class Comparisons:
+    """The results of several tests. Each array has an entry for each."""
+
+    shift: _Shift
+    # Indexes into WORST_FIRST.
+    outcomes: np.ndarray
+    confidences: np.ndarray
+    delta_pct: np.ndarray
+    # The lower ends, then the upper ones. None if there are too few runs.
+    intervals: np.ndarray | None
 
 
 def judge_change(
@@ -69,41 +84,62 @@ def judge_change(
     """
     if not all(len(side) and 0 < min(side) <= sum(side) < np.inf for side in (base_ns, new_ns)):
         raise AcoError("a side has no runs, or a run without a positive time", "Measure it again.")
-    shift, freedom = _shift((base_ns, new_ns)), len(base_ns) + len(new_ns) - 2
-    delta_pct = percent_change(shift.size)
-    fewer, more = sorted((len(base_ns), len(new_ns)))
-    verdict: Outcome = "inconclusive"
-    interval, confidence = None, 0.0
-    if fewer < FEWEST_RUNS and more < FEWEST_IN_HISTORY:
+    fast = fast_ns and [np.array([side]) for side in fast_ns]
+    found = compare_runs([np.array([base_ns]), np.array([new_ns])], tolerance_pct, tests, fast)
+    verdict = WORST_FIRST[found.outcomes[0]]
+    reason = "The runs' own spread does not explain the change."
+    if found.intervals is None:
         reason = (
             f"Runs: {len(base_ns)} against {len(new_ns)}. A verdict needs {FEWEST_RUNS} a side, "
             f"or {FEWEST_IN_HISTORY} on one."
         )
-    else:
-        # Imported late, since that takes longer than the rest of a comparison.
-        from scipy.special import stdtr, stdtrit
-
-        reach = stdtrit(freedom, 0.975) * shift.error
-        interval = [percent_change(shift.size - reach), percent_change(shift.size + reach)]
-        level, least_pct = _BAR if fewer >= FEWEST_RUNS else _BAR_FOR_A_LONE_RUN
-        sigmas = abs(shift.size) / shift.error
-        if fast_ns and fewer >= FEWEST_RUNS and abs(shift.size) > reach and min(map(min, fast_ns)):
-            fast = _shift(fast_ns)
-            sigmas = max(sigmas, np.sign(shift.size) * fast.size / fast.error)
-        chance = stdtr(freedom, -sigmas) * tests
-        if chance <= level and abs(delta_pct) >= least_pct:
-            verdict = "regression" if shift.size > 0 else "improvement"
-            confidence, reason = 1 - chance, "The runs' own spread does not explain the change."
-        elif interval[1] < tolerance_pct:
-            verdict, reason = "pass", f"A slowdown of more than {tolerance_pct:g}% is ruled out."
-            confidence = stdtr(freedom, (np.log1p(tolerance_pct / 100) - shift.size) / shift.error)
-        else:
-            reason = (
-                f"The runs differ too much to show a change, or to rule out {tolerance_pct:g}%. "
-                "Take more of them, or use --lab."
-            )
-    typical_ns = np.exp(shift.base), np.exp(shift.base + shift.size)
+    elif verdict == "pass":
+        reason = f"A slowdown of more than {tolerance_pct:g}% is ruled out."
+    elif verdict == "inconclusive":
+        reason = (
+            f"The runs differ too much to show a change, or to rule out {tolerance_pct:g}%. "
+            "Take more of them, or use --lab."
+        )
+    interval = None if found.intervals is None else found.intervals[:, 0].tolist()
+    base, size, delta_pct = found.shift.base[0], found.shift.size[0], float(found.delta_pct[0])
+    typical_ns = np.exp(base), np.exp(base + size)
+    confidence = found.confidences[0]
     return change_of(verdict, confidence, reason, delta_pct, interval, tolerance_pct, typical_ns)
+
+
+def compare_runs(
+    values_ns: Sequence[np.ndarray],
+    tolerance_pct: float,
+    tests: np.ndarray | int,
+    fast_ns: Sequence[np.ndarray] | None,
+) -> Comparisons:
+    """The test of `judge_change`. Each side is a matrix, with a row of runs for each test."""
+    shift, (fewer, more) = _shift(values_ns), sorted(side.shape[1] for side in values_ns)
+    delta_pct, freedom = _percents(shift.size), fewer + more - 2
+    if fewer < FEWEST_RUNS and more < FEWEST_IN_HISTORY:
+        outcomes = np.full(len(delta_pct), _INCONCLUSIVE)
+        return Comparisons(shift, outcomes, np.zeros(len(delta_pct)), delta_pct, None)
+    # Imported late, since that takes longer than the rest of a comparison.
+    from scipy.special import stdtr, stdtrit
+
+    reach = stdtrit(freedom, 0.975) * shift.error
+    intervals = _percents(np.array([shift.size - reach, shift.size + reach]))
+    level, least_pct = _BAR if fewer >= FEWEST_RUNS else _BAR_FOR_A_LONE_RUN
+    sigmas = abs(shift.size) / shift.error
+    if fast_ns and fewer >= FEWEST_RUNS:
+        may_confirm = (abs(shift.size) > reach) & np.hstack(fast_ns).all(axis=1)
+        if may_confirm.any():
+            fast = _shift([side[may_confirm] for side in fast_ns])
+            confirmed = np.sign(shift.size[may_confirm]) * fast.size / fast.error
+            sigmas[may_confirm] = np.maximum(sigmas[may_confirm], confirmed)
+    chances = stdtr(freedom, -sigmas) * tests
+    has_changed = (chances <= level) & (abs(delta_pct) >= least_pct)
+    passes = intervals[1] < tolerance_pct
+    ruled_out = stdtr(freedom, (np.log1p(tolerance_pct / 100) - shift.size) / shift.error)
+    changes = np.where(shift.size > 0, _REGRESSION, _IMPROVEMENT)
+    outcomes = np.where(has_changed, changes, np.where(passes, _PASS, _INCONCLUSIVE))
+    confidences = np.where(has_changed, 1 - chances, ruled_out * passes)
+    return Comparisons(shift, outcomes, confidences, delta_pct, intervals)
 
 
 def change_of(
@@ -133,32 +169,38 @@ def severity_of(delta_pct: float) -> Severity:
     return "high" if delta_pct >= 15 else "medium" if delta_pct >= 5 else "low"
 
 
-def run_weights(values: Values) -> tuple[np.ndarray, np.ndarray]:
+def run_weights(values: Values | Sequence[np.ndarray]) -> list[np.ndarray]:
     """A weight for each run: 1, or less for an outlier, going by the spread of the other runs."""
     sides = [np.log(side) for side in values]
-    base, new = (np.ones(len(side)) for side in sides)
-    if min(map(len, sides)) >= FEWEST_RUNS:
-        squares = sum(side.var() * len(side) for side in sides)
-        for side, weights in zip(sides, (base, new), strict=True):
-            if len(side) >= _RUNS_TO_TELL_AN_ODD_ONE:
-                own = (side - side.mean()) ** 2 * len(side) / (len(side) - 1)
-                others = np.maximum(squares - own, 0) / (len(base) + len(new) - 3)
+    found, counts = [np.ones(side.shape) for side in sides], [side.shape[-1] for side in sides]
+    if min(counts) >= FEWEST_RUNS and max(counts) >= _RUNS_TO_TELL_AN_ODD_ONE:
+        distances = [(side - side.mean(axis=-1, keepdims=True)) ** 2 for side in sides]
+        squares = sum(own.sum(axis=-1, keepdims=True) for own in distances)
+        for distance, weights, count in zip(distances, found, counts, strict=True):
+            if count >= _RUNS_TO_TELL_AN_ODD_ONE:
+                own = distance * count / (count - 1)
+                others = np.maximum(squares - own, 0) / (sum(counts) - 3)
                 bound = _ODD_SIGMAS**2 * (others + _LEAST_SPREAD**2)
                 weights[:] = bound / np.maximum(own, bound)
-    return base, new
+    return found
 
 
-def _shift(values: Values) -> _Shift:
+def _shift(values: Sequence[np.ndarray]) -> _Shift:
     centres, squares, inverse_size = [], 0.0, 0.0
     for side, weights in zip(map(np.log, values), run_weights(values), strict=True):
-        centres.append(side @ weights / weights.sum())
-        squares += (side - centres[-1]) ** 2 @ weights
-        inverse_size += 1 / weights.sum()
-    variance = squares / max(sum(map(len, values)) - 2, 1) + _LEAST_SPREAD**2
+        size = weights.sum(axis=1)
+        centres.append((side * weights).sum(axis=1) / size)
+        squares += ((side - centres[-1][:, None]) ** 2 * weights).sum(axis=1)
+        inverse_size += 1 / size
+    variance = squares / max(sum(side.shape[1] for side in values) - 2, 1) + _LEAST_SPREAD**2
     return _Shift(centres[0], centres[1] - centres[0], np.sqrt(variance * inverse_size))
 
 
 def percent_change(logarithm: float) -> float:
     """Convert the logarithm of a ratio to a change in percent."""
+    return float(_percents(np.array(logarithm)))
+
+
+def _percents(logarithms: np.ndarray) -> np.ndarray:
     # Rounded, so that exactly 5% is not taken for 4.999...
-    return round(float(100 * np.expm1(logarithm)), 6) + 0.0
+    return np.asarray((100 * np.expm1(logarithms)).round(6) + 0.0)

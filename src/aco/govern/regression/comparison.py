@@ -8,7 +8,7 @@ from statistics import median
 import numpy as np
 
 from aco.errors import AcoError, closest, listed
-from aco.govern.regression.change import run_weights
+from aco.govern.regression.change import WORST_FIRST, Outcome, run_weights
 from aco.govern.regression.conditions import (
     COMMIT,
     MODEL_HASH,
@@ -22,12 +22,12 @@ from aco.govern.regression.like_for_like import judge_like_for_like
 from aco.govern.regression.pace import judge_both_times
 from aco.govern.regression.root_cause.explain import Context
 from aco.govern.regression.runs import WHOLE_TRACE
+from aco.govern.regression.screening import MOST_LISTED, screen
 from aco.govern.regression.side import Side, StepRuns
 from aco.govern.regression.step_verdict import Judge
 from aco.govern.regression.tolerance import TOLERANCE_PCT
 from aco.govern.regression.verdict import SCHEMA_VERSION, StepVerdict, Verdict
 
-_WORST_FIRST = ("regression", "inconclusive", "improvement", "pass")
 _ODD_WEIGHT = 0.5
 _UNLIKE_SHARE = 0.5
 
@@ -46,12 +46,17 @@ def compare_sides(
     warnings = [*_side_warnings(base, new, pairs, bool(only))]
     if unknown := [name for name in only if name not in pairs]:
         raise AcoError(
-            f"no step named {unknown[0]!r} is on both sides", closest(unknown[0], [*pairs])
+            f"no step named {unknown[0]!r} is on both sides", closest(unknown[0], [*pairs][:100])
         )
     pairs = {now: before for now, before in pairs.items() if now in only or not only}
     shared = differences(base.environment, new.environment)
     by_name, changed = {}, list(shared)
-    for now, before in pairs.items():
+    names, unlisted = [*pairs.items()], dict[Outcome, int]()
+    if len(pairs) > MOST_LISTED and judge is None:
+        both = [(base.steps[before], new.steps[now]) for now, before in names]
+        chosen, unlisted = screen(both, tolerance_pct)
+        names = [names[place] for place in chosen]
+    for now, before in names:
         steps = base.steps[before], new.steps[now]
         own = differences(steps[0].conditions, steps[1].conditions)
         changed += [difference for difference in own if difference not in changed]
@@ -80,13 +85,15 @@ def compare_sides(
         )
     worst = min(
         by_name.values(),
-        key=lambda step: (_WORST_FIRST.index(step.verdict), -step.delta_pct * step.regression),
+        key=lambda step: (WORST_FIRST.index(step.verdict), -step.delta_pct * step.regression),
     )
+    judged = set(pairs.values())
     return Verdict(
         **vars(worst),
         schema_version=SCHEMA_VERSION,
         by_name=by_name,
-        unjudged=[] if only else [name for name in base.steps if name not in pairs.values()],
+        unjudged=[] if only else [name for name in base.steps if name not in judged],
+        unlisted=unlisted,
         differences=sorted(changed, key=lambda item: item.kind),
         warnings=list(dict.fromkeys(warnings)),
         base_sessions=base.sessions,
@@ -131,7 +138,7 @@ def _context(steps: tuple[StepRuns, StepRuns], changed: list[Difference]) -> Con
 
 
 def _side_warnings(base: Side, new: Side, pairs: dict[str, str], is_chosen: bool) -> Iterator[str]:
-    for label, side, used in (("base", base, pairs.values()), ("new side", new, pairs)):
+    for label, side, used in (("base", base, {*pairs.values()}), ("new side", new, {*pairs})):
         unlike = mixed(side.environment, *(step.conditions for step in side.steps.values()))
         yield from (f"{label}: {warning}" for warning in side.warnings + unlike)
         if not is_chosen and (alone := listed(name for name in side.steps if name not in used)):

@@ -27,7 +27,8 @@ class Gate:
         return INCONCLUSIVE if self.require_verdict and change.verdict == "inconclusive" else 0
 
     def exit_status(self, verdict: Verdict) -> int:
-        otherwise = INCONCLUSIVE if self.require_verdict and verdict.unjudged else 0
+        is_open = verdict.unjudged or "inconclusive" in verdict.unlisted
+        otherwise = INCONCLUSIVE if self.require_verdict and is_open else 0
         return min(filter(None, map(self.status_of, verdict.by_name.values())), default=otherwise)
 
 

@@ -29,7 +29,7 @@ def judge_both_times(
     """The verdict on the time that sets the pace, or on the host time if that regressed more."""
     compared = _with_kernel_sums(*steps)
     # `aco ab` passes its own judge, and its steps wait for the GPU, so host time is enough.
-    if judge or not any(map(_is_paced_by_gpu, compared or steps)):
+    if judge or not any(map(is_paced_by_gpu, compared or steps)):
         verdict = judge_step(names, steps, context, tolerance_pct, tests, judge)
     else:
         of_host = judge_step(names, steps, context, tolerance_pct, 2 * tests, None)
@@ -59,13 +59,13 @@ def judge_both_times(
     return replace(verdict, base=base_sample, new=new_sample)
 
 
-def _is_paced_by_gpu(step: StepRuns) -> bool:
+def is_paced_by_gpu(step: StepRuns) -> bool:
     return step.device is not None and gpu_sets_pace(step.device.median_ns, step.median_ns)
 
 
 def _at_its_pace(step: StepRuns) -> StepRuns:
     """The same steps with their GPU times in place of their host times, if those are longer."""
-    if step.device is None or not _is_paced_by_gpu(step):
+    if step.device is None or not is_paced_by_gpu(step):
         return step
     figures = {key: value for key, value in vars(step.device).items() if key != "source"}
     return replace(step, **figures, breakdown=_of_kernels(step.breakdown, step.device.median_ns))

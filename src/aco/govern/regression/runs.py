@@ -159,8 +159,13 @@ def _from_rows(bundle: Bundle) -> tuple[_RunsByName, dict[str, float]]:
         steps, runs = steps.filter(~failed), runs[~failed]
     durations, sizes = durations_ns(steps), read_sizes(bundle, steps)
     processes = _Processes(bundle).of(pids)
-    each = zip(runs.split(durations), processes, failures, traffic_of(sizes, durations, runs), strict=True)
-    found = [Durations(own, None, process, count, traffic=traffic) for own, process, count, traffic in each]
+    each = zip(
+        runs.split(durations), processes, failures, traffic_of(sizes, durations, runs), strict=True
+    )
+    found = [
+        Durations(own, None, process, count, traffic=traffic)
+        for own, process, count, traffic in each
+    ]
     if not waits:
         on_gpu = gpu_time.gpu_times_by_group(steps, runs)
         rows, repeated = np.flatnonzero(on_gpu.weights), on_gpu.each_step()

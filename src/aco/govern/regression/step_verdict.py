@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from statistics import median
 
 import numpy as np
 
@@ -107,11 +106,22 @@ def _stalls(runs: RunsBySide) -> int:
     """1 if the new runs all stall more than the base's, -1 for the reverse, and otherwise 0."""
     if min(run.count for side in runs for run in side) < _STEPS_FOR_A_MEAN:
         return 0
-    base, new = ([run.mean_ns / run.median_ns for run in side] for side in runs)
-    for sign, more, fewer in ((1, new, base), (-1, base, new)):
-        if median(more) >= _STALL_RATIO * median(fewer) and min(more) > median(fewer):
-            return sign
-    return 0
+    figures = ([(run.median_ns, run.mean_ns, run.count) for run in side] for side in runs)
+    return int(stalls_of(*zip(*(np.array(side).T for side in figures), strict=True)))
+
+
+def stalls_of(
+    medians_ns: Sequence[np.ndarray], means_ns: Sequence[np.ndarray], counts: Sequence[np.ndarray]
+) -> np.ndarray:
+    """As `_stalls`, given an array for each side whose last axis is its runs."""
+    base, new = (means / medians for medians, means in zip(medians_ns, means_ns, strict=True))
+
+    def exceeds(more: np.ndarray, fewer: np.ndarray) -> np.ndarray:
+        usual = np.median(fewer, -1)
+        return np.asarray((np.median(more, -1) >= _STALL_RATIO * usual) & (more.min(-1) > usual))
+
+    has_means = np.concatenate(counts, -1).min(-1) >= _STEPS_FOR_A_MEAN
+    return np.asarray(has_means * (exceeds(new, base).astype(int) - exceeds(base, new)))
 
 
 def _host_stalls(steps: tuple[StepRuns, StepRuns]) -> int:

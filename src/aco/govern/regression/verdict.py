@@ -1,15 +1,16 @@
 """The result of a comparison: what `aco diff --json` prints."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from aco.analyze.gpu_time import GpuTimeSource
 from aco.analyze.pace import Clock
 from aco.govern.regression.breakdown.functions import GrownFunction
-from aco.govern.regression.change import Change
+from aco.govern.regression.change import Change, Outcome
 from aco.govern.regression.conditions import Difference
 from aco.govern.regression.root_cause.causes import RootCause
 from aco.govern.regression.runs import Latencies
+from aco.store.documents import as_document
 
 SCHEMA_VERSION = 1
 Statistic = Literal["median", "mean"]
@@ -63,6 +64,8 @@ class Verdict(StepVerdict):
     warnings: list[str]
     base_sessions: list[str]
     new_sessions: list[str]
+    # Of very many names, `by_name` has the costliest and the worst. This counts the others.
+    unlisted: dict[Outcome, int] = field(default_factory=dict, kw_only=True)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"schema_version": self.schema_version} | asdict(self)
+        return {"schema_version": self.schema_version} | as_document(self)

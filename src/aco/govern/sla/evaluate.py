@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -29,7 +29,7 @@ SlaStatus = Literal["pass", "warn", "inconclusive", "breach"]
 STATUSES: tuple[SlaStatus, ...] = ("pass", "warn", "inconclusive", "breach")
 # How the reason of a finding starts when its value is a GPU time.
 BY_GPU_TIME = "GPU time, which sets the pace"
-_BEYOND_CHANCE = 0.001
+BEYOND_CHANCE = 0.001
 # The worst-case duration of a lost step. It is over a year.
 _LOST_STEP_NS = 1 << 55
 
@@ -102,30 +102,36 @@ class SlaResult:
     warnings: list[str]
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return vars(self) | {"findings": [dict(vars(own)) for own in self.findings]}
 
 
 def evaluate(sla: Sla, figures: Figures) -> list[Finding]:
     """A finding for each limit that covers the figures. Limits on tokens cover only requests."""
+    limits = sla.limits_for(figures.model, figures.step)
+    return [finding for limit in limits if (finding := evaluate_limit(limit, figures))]
+
+
+def evaluate_limit(limit: Limit, figures: Figures) -> Finding | None:
+    if not is_of_requests(limit.metric):
+        return _judge(limit, figures)
+    return None if figures.serving is None else _judge_serving(limit, figures, figures.serving)
+
+
+def unjudged_limits(
+    sla: Sla,
+    scopes: list[tuple[str | None, str | None]],
+    gives_tokens: Callable[[str | None], bool],
+) -> list[Finding]:
+    """An inconclusive finding for each limit that covers none of these models and step names."""
     findings = []
-    for limit in sla.limits_for(figures.model, figures.step):
-        if not is_of_requests(limit.metric):
-            findings.append(_judge(limit, figures))
-        elif figures.serving is not None:
-            findings.append(_judge_serving(limit, figures, figures.serving))
-    return findings
-
-
-def evaluate_all(sla: Sla, windows: list[Figures]) -> list[Finding]:
-    """Evaluate several sets of figures. A limit that covers none of them is inconclusive."""
-    findings = [finding for figures in windows for finding in evaluate(sla, figures)]
     for rule in sla.limits:
-        covered = [figures for figures in windows if rule.covers(figures.model, figures.step)]
-        unjudged, reason = rule.limits, _why_uncovered(windows, by_model=rule.model is not None)
-        if covered:
-            has_requests = any(figures.serving is not None for figures in covered)
-            unjudged = [own for own in unjudged if is_of_requests(own.metric) and not has_requests]
+        if any(rule.covers(*scope) for scope in scopes):
+            unjudged = [own for own in rule.limits if is_of_requests(own.metric)]
+            if unjudged and any(gives_tokens(own[1]) and rule.covers(*own) for own in scopes):
+                continue
             reason = "no step that it covers gave tokens"
+        else:
+            unjudged, reason = rule.limits, _why_uncovered(scopes, by_model=rule.model is not None)
         absent = Figures(rule.model, rule.step)
         findings += [_finding(own, absent, "inconclusive", None, reason) for own in unjudged]
     return findings
@@ -133,15 +139,15 @@ def evaluate_all(sla: Sla, windows: list[Figures]) -> list[Finding]:
 
 def worst(findings: Iterable[Finding]) -> SlaStatus:
     """The worst status. With no findings it is inconclusive, since nothing was shown to hold."""
-    statuses = [finding.status for finding in findings]
+    statuses = {finding.status for finding in findings}
     return max(statuses, key=STATUSES.index) if statuses else "inconclusive"
 
 
-def _why_uncovered(windows: list[Figures], by_model: bool) -> str:
+def _why_uncovered(scopes: list[tuple[str | None, str | None]], by_model: bool) -> str:
     names = [
-        f"{own.step} of {own.model or 'no named model'}" if by_model else own.step
-        for own in windows
-        if own.step is not None
+        f"{step} of {model or 'no named model'}" if by_model else step
+        for model, step in scopes
+        if step is not None
     ]
     return f"no step matches; there are: {', '.join(names[:10])}" if names else "there are no steps"
 
@@ -245,11 +251,10 @@ def _judge_alone(limit: Limit, figures: Figures) -> Finding:
             limit, figures, "inconclusive", None, figures.missing.get(limit.metric, usual)
         )
     percent = percent_of(limit.metric)
-    if percent and figures.count < (needed := _steps_needed(percent)):
+    if percent and figures.count < steps_needed(percent):
         if _is_surely_breached(limit, percent, figures):
-            reason = f"only {figures.count:,} steps, but too many past the limit to be chance"
-            return _finding(limit, figures, "breach", value, reason)
-        reason = f"{limit.metric} needs {needed:,} steps, and there are {figures.count:,}"
+            return _finding(limit, figures, "breach", value, few_but_breached(figures.count))
+        reason = too_few_steps(limit.metric, figures.count)
         return _finding(limit, figures, "inconclusive", None, reason)
     sign = 1 if limit.side == "max" else -1
     status: SlaStatus = "pass"
@@ -258,6 +263,16 @@ def _judge_alone(limit: Limit, figures: Figures) -> Finding:
     elif limit.warn is not None and sign * value > sign * limit.warn:
         status = "warn"
     return _finding(limit, figures, status, value, None)
+
+
+def few_but_breached(count: int) -> str:
+    return f"only {count:,} steps, but too many past the limit to be chance"
+
+
+def too_few_steps(metric: str, count: int) -> str:
+    return (
+        f"{metric} needs {steps_needed(percent_of(metric) or 50):,} steps, and there are {count:,}"
+    )
 
 
 def _finding(
@@ -321,7 +336,7 @@ def _percentile_ns(figures: Figures, percent: float) -> int | None:
     return min(middle, figures.max_ns or middle)
 
 
-def _steps_needed(percent: float) -> int:
+def steps_needed(percent: float) -> int:
     """How many steps it takes for one to lie beyond the percentile."""
     return math.ceil(round(100 / min(percent, 100 - percent), 6))
 
@@ -340,4 +355,4 @@ def _is_surely_breached(limit: Limit, percent: float, figures: Figures) -> bool:
         slow = int((figures.latency > limit.limit).sum())
     # A bound on the binomial tail, had the limit just been met.
     expected = figures.count * (1 - percent / 100)
-    return slow * math.log(expected) - math.lgamma(slow + 1) < math.log(_BEYOND_CHANCE)
+    return slow * math.log(expected) - math.lgamma(slow + 1) < math.log(BEYOND_CHANCE)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -150,7 +151,12 @@ def matches(pattern: str | None, name: str | None) -> bool:
     """Match a name to a pattern in which only * is special: step names often hold brackets."""
     if pattern is None or name is None:
         return pattern is None
-    return bool(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), name, re.DOTALL))
+    return bool(_compiled(pattern).fullmatch(name))
+
+
+@lru_cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(".*".join(map(re.escape, pattern.split("*"))), re.DOTALL)
 
 
 def _serving_limits(key: str, written: Any) -> list[Limit]:

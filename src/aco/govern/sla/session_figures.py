@@ -2,73 +2,131 @@
 
 from collections import defaultdict
 from dataclasses import asdict, replace
-from typing import Any
+from functools import cached_property, lru_cache
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from aco.analyze import gpu_time, latency
-from aco.analyze.open_ages import last_moment_ns, lost_steps, read_open_ages
-from aco.analyze.pace import gpu_sets_pace, why_pace_is_unknown
-from aco.analyze.rollups import merged_histogram
+from aco.analyze.open_ages import lost_steps, read_open_ages
+from aco.analyze.pace import why_pace_is_unknown
+from aco.analyze.rollups import rollups_by_name
 from aco.analyze.summary import Summary
 from aco.analyze.telemetry import SampledGpu, sampled_gpus
-from aco.arrays.columns import durations_ns, total
-from aco.arrays.integers import NULL, groups, integers
+from aco.arrays.integers import NULL, integers, looked_up, otherwise
 from aco.govern.sla.evaluate import Figures
-from aco.govern.sla.quantities import DERIVED
-from aco.govern.sla.session_serving import serving_figures
+from aco.govern.sla.name_figures import (
+    NameFigures,
+    RunPeriods,
+    figures_of_rollups,
+    figures_of_steps,
+)
+from aco.govern.sla.quantities import DERIVED, is_of_requests
+from aco.govern.sla.session_serving import RequestsByName
 from aco.store.bundle import Bundle
 from aco.store.kinds import policy_of
 from aco.store.metadata import RUNTIME_FILE
 
-# The first start and last end of each run. Only `aco run` has more than one run.
-RunPeriods = list[tuple[int, int]]
+GPU_METRICS = ("gpu_memory", "power", "energy_per_item")
 # An energy counter is read seldom, and moves in jumps.
 _SHORTEST_COUNTER_NS = 10**9
 
 
-def session_figures(bundle: Bundle, summary: Summary) -> list[Figures]:
-    """The figures for each step name, or one set for the whole session if it has no steps."""
-    waits = policy_of(bundle.metadata.kind).steps_wait_for_gpu
-    columns = [*latency.COLUMNS, "items", "pid", "tid"]
-    rows = bundle.table("steps", columns) if waits else gpu_time.read_steps(bundle, columns)
-    steps, open_ages_ns = latency.timed_steps_by_name(rows), _open_ages_ns(bundle)
-    rollups = bundle.table("rollups")
-    system = bundle.table("system_events", ["pid", "rss_bytes"])
-    gpus = sampled_gpus(bundle.table("gpu_events"), bundle.table("devices"))
-    cases = (bundle.document(RUNTIME_FILE) or {}).get("cases", [])
-    models = {case["name"]: case["model"] for case in cases}
-    label = bundle.metadata.labels.get("model")
+class SessionFigures:
+    """The figures for each step name, or under the name None for a session without steps."""
 
-    serving, found = serving_figures(bundle), []
-    names: list[Any] = [*steps, *rollups["name"].unique().to_pylist(), *open_ages_ns]
-    for name in dict.fromkeys(names or [None]):
-        figures, periods = Figures(), []
-        rolled = rollups.filter(pc.equal(rollups["name"], name)) if name else rollups
-        if (total(rolled, "count") or 0) > (steps[name].num_rows if name in steps else 0):
-            figures, periods = _of_rollups(rolled), _run_periods(rolled)
-        elif name in steps:
-            figures, periods = _of_rows(steps[name]), _run_periods(steps[name])
-            if not waits:
-                figures, periods = _with_gpu_times(figures, periods, steps[name], bundle)
-        if not waits and (measured := summary.steps.by_name.get(name)):
-            unknown = why_pace_is_unknown(measured.device_untimed, measured.count)
-            figures = replace(figures, unknown_pace=unknown)
+    def __init__(self, bundle: Bundle, summary: Summary) -> None:
+        self._bundle, self._summary, self._lost = bundle, summary, lost_steps(bundle)
+        self._waits = policy_of(bundle.metadata.kind).steps_wait_for_gpu
+        columns = [*latency.COLUMNS, "items", "pid", "tid"]
+        rows = (
+            bundle.table("steps", columns) if self._waits else gpu_time.read_steps(bundle, columns)
+        )
+        timed, rolled = latency.timed_steps_by_name(rows), rollups_by_name(bundle.table("rollups"))
+        self._of_steps = figures_of_steps(bundle, timed, with_gpu=not self._waits)
+        self._of_rollups = figures_of_rollups(rolled)
+        self._open_ages_ns = _open_ages_ns(bundle)
+        self._system = bundle.table("system_events", ["pid", "rss_bytes"])
+        self._cases = (bundle.document(RUNTIME_FILE) or {}).get("cases", [])
+        self._models = {case["name"]: case["model"] for case in self._cases}
+        self.gpus = sampled_gpus(bundle.table("gpu_events"), bundle.table("devices"))
+        names = list(dict.fromkeys([*timed, *rolled, *self._open_ages_ns]))
+        self.names: list[str | None] = [*names] or [None]
+        kept = otherwise(looked_up(timed.groups.counts, timed.places(rolled.names)), 0)
+        self._rolled_up = {*compress(rolled.names, rolled.totals("count") > kept)}
+        self._remembered = lru_cache(self._figures)
+
+    @property
+    def sources(self) -> np.ndarray:
+        """A number for each name. Names share one if they share a model and a `plain_source`."""
+        numbers: dict[tuple[str | None, NameFigures | None], int] = {}
+        keys = zip(map(self.model_of, self.names), map(self.plain_source, self.names), strict=True)
+        return np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+
+    def plain_source(self, name: str | None) -> NameFigures | None:
+        """What holds the name's figures, if nothing but its own ended steps bears on them."""
+        if self._lost or name in self._open_ages_ns or name in self._models:
+            return None
+        return self._source(name)
+
+    def _source(self, name: str | None) -> NameFigures | None:
+        if name in self._rolled_up:
+            return self._of_rollups
+        return self._of_steps if name in self._of_steps.named else None
+
+    def model_of(self, name: str | None) -> str | None:
+        model: str | None = self._models.get(name, self._bundle.metadata.labels.get("model"))
+        return model
+
+    def gives_tokens(self, name: str | None) -> bool:
+        return name in self._requests
+
+    def unknown_pace(self, name: str | None) -> str | None:
+        own = None if self._waits or name is None else self._summary.steps.by_name.get(name)
+        return why_pace_is_unknown(own.device_untimed, own.count) if own else None
+
+    def why_missing(self, metric: str) -> str:
+        return self._shared.missing.get(metric, "it was not measured")
+
+    def of(self, name: str | None, metric: str) -> Figures:
+        """The name's figures, as far as a limit on that metric needs them."""
+        return self._remembered(name, is_of_requests(metric), metric in GPU_METRICS)
+
+    def _figures(self, name: str | None, with_requests: bool, with_gpus: bool) -> Figures:
+        source, timed = self._source(name), self._of_steps.named
+        figures, periods = (
+            source.of(source.named.numbers[name])
+            if source and name is not None
+            else (Figures(), [])
+        )
+        memory_bytes = self._shared.memory_bytes
+        if name in self._models:
+            memory_bytes = _peak_memory(self._system, timed.get(name or ""))
         figures = replace(
             figures,
-            open_ages_ns=open_ages_ns.get(name, ()),
-            lost=lost_steps(bundle),
-            model=models.get(name, label),
+            model=self.model_of(name),
             step=name,
-            serving=serving.get(name),
+            unknown_pace=self.unknown_pace(name),
+            open_ages_ns=self._open_ages_ns.get(name, ()),
+            lost=self._lost,
+            serving=self._requests.figures(name) if with_requests else None,
             window_ns=sum(end - start for start, end in periods) or None,
-            memory_bytes=_peak_memory(system, steps.get(name) if name in models else None),
+            memory_bytes=memory_bytes,
+            derived=self._shared.derived,
+            missing=self._shared.missing,
         )
-        figures = _with_gpus(figures, gpus, periods)
-        found.append(_with_derived(figures, summary, is_one_case=len(cases) < 2))
-    return found
+        return _with_gpus(figures, self.gpus, periods) if with_gpus else figures
+
+    @cached_property
+    def _requests(self) -> RequestsByName:
+        return RequestsByName(self._bundle)
+
+    @cached_property
+    def _shared(self) -> Figures:
+        figures = Figures(memory_bytes=_peak_memory(self._system, None))
+        return _with_derived(figures, self._summary, is_one_case=len(self._cases) < 2)
 
 
 def uncounted_steps(bundle: Bundle) -> list[str]:
@@ -81,60 +139,12 @@ def uncounted_steps(bundle: Bundle) -> list[str]:
     return warnings
 
 
-def _open_ages_ns(bundle: Bundle) -> dict[str, list[int]]:
+def _open_ages_ns(bundle: Bundle) -> dict[str | None, list[int]]:
     """How long each step that never ended has been open, by name."""
     ages = defaultdict(list)
     for step in read_open_ages(bundle).to_pylist():
         ages[step["name"]].append(step["age_ns"])
     return dict(ages)
-
-
-def _with_gpu_times(
-    figures: Figures, periods: RunPeriods, steps: pa.Table, bundle: Bundle
-) -> tuple[Figures, RunPeriods]:
-    """Add the GPU times, and extend the period to when the GPU finished the last step's work."""
-    found = gpu_time.gpu_times(steps)
-    if found.source is None:
-        return figures, periods
-    times_ns, [(start_ns, end_ns)] = found.each_step_ns(), periods
-    end_ns = max(end_ns, int(integers(steps, "device_end_ns").max()))
-    host_ns = float(np.median(durations_ns(steps)))
-    if found.source == "events" and gpu_sets_pace(float(np.median(times_ns)), host_ns):
-        # One thread's steps run in turn on its stream. If it uses several, their sum is too long,
-        # so the session's end bounds it.
-        threads = groups(integers(steps, "pid"), integers(steps, "tid")).values()
-        queued_ns = max(int(found.times_ns[own] @ found.weights[own]) for own in threads)
-        end_ns = max(end_ns, min(start_ns + queued_ns, last_moment_ns(bundle) or end_ns))
-    return replace(figures, device_latency=times_ns), [(start_ns, end_ns)]
-
-
-def _of_rows(steps: pa.Table) -> Figures:
-    durations = durations_ns(steps)
-    return Figures(
-        latency=durations,
-        total_ns=int(durations.sum()),
-        max_ns=int(durations.max()),
-        failed=total(steps, "failed"),
-        items=pc.sum(steps["items"].fill_null(1)).as_py(),
-    )
-
-
-def _of_rollups(rollups: pa.Table) -> Figures:
-    device = merged_histogram(rollups, "device_")
-    return Figures(
-        latency=merged_histogram(rollups),
-        device_latency=device if device.count else None,
-        total_ns=total(rollups, "total_ns"),
-        max_ns=pc.max(rollups["max_ns"]).as_py(),
-        failed=total(rollups, "failed"),
-        items=pc.sum(pc.coalesce(rollups["items"], rollups["count"])).as_py(),
-    )
-
-
-def _run_periods(rows: pa.Table) -> RunPeriods:
-    starts, ends = integers(rows, "start_ns"), integers(rows, "end_ns")
-    runs = groups(integers(rows, "run")).values()
-    return [(int(starts[run].min()), int(ends[run].max())) for run in runs]
 
 
 def _peak_memory(samples: pa.Table, own_steps: pa.Table | None) -> int | None:
@@ -159,7 +169,7 @@ def _with_gpus(figures: Figures, gpus: list[SampledGpu], periods: RunPeriods) ->
     why = "the session has no GPU telemetry"
     if gpus:
         why = "a GPU has no reading of it" + " from while these steps ran" * bool(periods)
-    missing = dict.fromkeys(("gpu_memory", "power", "energy_per_item"), why)
+    missing = dict.fromkeys(GPU_METRICS, why)
     if gpus and not periods:
         missing["energy_per_item"] = "there are no steps"
     return replace(
@@ -167,7 +177,7 @@ def _with_gpus(figures: Figures, gpus: list[SampledGpu], periods: RunPeriods) ->
         gpu_memory_bytes=max((peak for peak in peaks if peak is not None), default=None),
         power_w=max(known, default=None),
         energy_j=energy_j,
-        missing=missing,
+        missing={**missing, **figures.missing},
     )
 
 

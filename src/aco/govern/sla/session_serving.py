@@ -5,22 +5,33 @@ import pyarrow as pa
 
 from aco.analyze.serving.latencies import measure_latencies
 from aco.analyze.serving.requests import Requests, read_requests, read_tokens
-from aco.arrays.columns import by_text
+from aco.arrays.grouped import Grouped
 from aco.arrays.integers import NULL
 from aco.govern.sla.serving import Outcomes, ServingFigures
 from aco.store.bundle import Bundle
 
 
-def serving_figures(bundle: Bundle) -> dict[str, ServingFigures]:
-    """The figures of each name whose steps are requests."""
-    tokens = read_tokens(bundle)
-    requests = read_requests(bundle, tokens)
-    return {
-        name: _of_name(
-            requests[requests.name == name], tokens.filter(by_text(tokens, "name", name.__eq__))
-        )
-        for name in {*requests.name, *tokens["name"].unique().to_pylist()} - {None}
-    }
+class RequestsByName:
+    """The requests and tokens of each name whose steps are requests."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._tokens = read_tokens(bundle)
+        self._requests = read_requests(bundle, self._tokens)
+        columns = pa.array(self._requests.name, pa.string()), self._tokens["name"].cast(pa.string())
+        names = pa.concat_arrays([columns[0], *columns[1].chunks])
+        encoded = names.dictionary_encode("encode")
+        self._numbers = {name: code for code, name in enumerate(encoded.dictionary.to_pylist())}
+        codes = np.split(encoded.indices.to_numpy(), [len(self._requests)])
+        self._groups = [Grouped(own, len(self._numbers)) for own in codes]
+
+    def __contains__(self, name: str | None) -> bool:
+        return name is not None and name in self._numbers
+
+    def figures(self, name: str | None) -> ServingFigures | None:
+        if name not in self:
+            return None
+        requests, tokens = (groups.rows(self._numbers[name]) for groups in self._groups)
+        return _of_name(self._requests[requests], self._tokens.take(tokens))
 
 
 def _of_name(requests: Requests, tokens: pa.Table) -> ServingFigures:

@@ -34,6 +34,7 @@ def verdict_junit(verdict: Verdict, gate: Gate) -> str:
         outcome = "failure" if gate.require_verdict else "skipped"
         ElementTree.SubElement(case, outcome, message="the new side has no such step")
     notes = [*map("  ".join, words.difference_rows(verdict)), *verdict.warnings]
+    notes += filter(None, [words.names_left_out(verdict, len(verdict.by_name))])
     ElementTree.SubElement(suite, "system-out").text = "\n".join(map(_clean, notes))
     counts = {"tests": "testcase", "failures": "*/failure", "skipped": "*/skipped"}
     for element in (suites, suite):

@@ -25,6 +25,8 @@ def _blocks(verdict: Verdict) -> Iterator[str]:
     if len(verdict.by_name) > 1:
         names = words.name_rows(verdict)
         yield _table(names[0], (row.values() for row in names), "lrrrrl")
+        if left_out := words.names_left_out(verdict):
+            yield left_out
     for step in words.explained_steps(verdict):
         if rows := words.cause_rows(step):
             yield f"**Causes** of {words.signed(step.delta_ns)} a step of {_escaped(step.name)}"

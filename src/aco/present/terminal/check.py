@@ -8,8 +8,10 @@ from rich.text import Text
 from aco.govern.sla.evaluate import STATUSES, SlaResult
 from aco.present.terminal.widgets import cell, print_notes, print_path, table_of
 from aco.present.words import sla
+from aco.present.words.units import plural
 
 _STYLES = {"pass": "green", "warn": "yellow", "inconclusive": "magenta", "breach": "red"}
+_MOST_ROWS = 40
 
 
 def print_check(console: Console, result: SlaResult) -> None:
@@ -19,9 +21,12 @@ def print_check(console: Console, result: SlaResult) -> None:
         Text(f"SLA: {result.status}", f"bold {_STYLES[result.status]}"), Text(f" {tally}")
     )
 
-    has_warn = any(finding.warn is not None for finding in result.findings)
+    shown = result.findings
+    if len(shown) > _MOST_ROWS:
+        shown = sorted(shown, key=lambda finding: -STATUSES.index(finding.status))[:_MOST_ROWS]
+    has_warn = any(finding.warn is not None for finding in shown)
     table = table_of("step", "metric", "value", "limit", *["warn at"] * has_warn, "status")
-    for finding in result.findings:
+    for finding in shown:
         warn = "" if finding.warn is None else sla.amount(finding.warn, finding.unit)
         table.add_row(
             cell(sla.scope(finding)),
@@ -33,8 +38,12 @@ def print_check(console: Console, result: SlaResult) -> None:
         )
     console.print()
     console.print(table)
+    if left_out := len(result.findings) - len(shown):
+        names = len({own.step for own in result.findings} - {own.step for own in shown})
+        more = f"{plural(left_out, 'more finding')} and {plural(names, 'more name')}"
+        console.print(f"Not shown: {more}, none worse. --json has them all.", style="dim")
     console.print()
-    notes = [sla.describe(finding) for finding in result.findings if finding.reason]
+    notes = [sla.describe(finding) for finding in shown if finding.reason]
     print_notes(console, notes + result.warnings)
     if result.path:
         print_path(console, "session", result.path)

@@ -16,8 +16,10 @@ def print_verdict(console: Console, verdict: Verdict) -> None:
     console.print(safe(words.grounds(verdict)), end="\n\n")
     print_rows(console, words.side_rows(verdict))
     if len(verdict.by_name) > 1:
-        heading(console, "Steps", f"{len(verdict.by_name):,} names")
+        heading(console, "Steps", f"{words.name_count(verdict):,} names")
         print_rows(console, words.name_rows(verdict))
+        if left_out := words.names_left_out(verdict):
+            console.print(Text(left_out, "dim"))
     for step in words.explained_steps(verdict):
         if rows := words.cause_rows(step):
             total = f"{words.signed(step.delta_ns)} a step of {step.name}"

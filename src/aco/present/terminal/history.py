@@ -10,12 +10,12 @@ from aco.present.web.control_chart import date_of, text_chart, title_of
 from aco.present.words import units
 
 _MOST_CHARTS = 4
-_MOST_LISTED = 8
+_MOST_LISTED, _MOST_SERIES = 8, 30
 _FEWEST_FOR_A_CHART = 6
 
 
 def print_history(console: Console, history: History) -> None:
-    for number, series in enumerate(history.series):
+    for number, series in enumerate(history.series[:_MOST_SERIES]):
         console.print(safe(title_of(series)), style="bold")
         console.print(safe(state_of(series)), style="dim")
         if number < _MOST_CHARTS and len(series.points) >= _FEWEST_FOR_A_CHART:
@@ -37,6 +37,11 @@ def print_history(console: Console, history: History) -> None:
         notes.append(f"lists stop at {_MOST_LISTED} items; --json has them all")
     if len(history.series) > _MOST_CHARTS:
         notes.append(f"only {_MOST_CHARTS} charts are drawn; choose with --step or --model")
+    if (unshown := len(history.series) - _MOST_SERIES) > 0:
+        notes.append(f"not shown: {unshown:,} more series, with older changes or none")
+    if history.names_left_out:
+        more = _counted(history.names_left_out, "more step name")
+        notes.append(f"not judged: {more}, with less time; --step NAME judges any one")
     print_notes(console, notes)
 
 

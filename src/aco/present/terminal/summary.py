@@ -102,6 +102,9 @@ def _print_steps(console: Console, summary: Summary) -> None:
     if headline := pace_headline(summary.steps):
         console.print(headline, style="bold", highlight=False)
     console.print(table)
+    if left_out := len(by_name) - table.row_count:
+        more = units.plural(left_out, "more name")
+        console.print(f"Not shown: {more}, with less time. --json has them all.", style="dim")
     for note in gpu_time_notes(summary.steps):
         console.print(safe(note), style="dim")
 

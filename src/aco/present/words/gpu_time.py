@@ -30,7 +30,8 @@ def gpu_time_notes(steps: Steps) -> list[str]:
     names_by_source: dict[str, list[str]] = {}
     untimed: Counter[str] = Counter()
     for name, own in steps.by_name.items():
-        untimed.update(own.device_untimed)
+        if own.device_untimed:
+            untimed.update(own.device_untimed)
         if own.device_source:
             names_by_source.setdefault(own.device_source, []).append(name)
     notes = [

@@ -1,8 +1,10 @@
 """A verdict in words, which the terminal, Markdown, JUnit and HTML share."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from aco.analyze.pace import gpu_sets_pace
+from aco.govern.regression.change import WORST_FIRST
 from aco.govern.regression.conditions import Difference
 from aco.govern.regression.root_cause.causes import REMAINDER, RootCause
 from aco.govern.regression.verdict import Sample, StepVerdict, Verdict
@@ -148,6 +150,19 @@ def name_rows(verdict: Verdict) -> list[dict[str, str]]:
         }
         for step in steps[:_NAMES]
     ]
+
+
+def name_count(verdict: Verdict) -> int:
+    return len(verdict.by_name) + sum(verdict.unlisted.values())
+
+
+def names_left_out(verdict: Verdict, shown: int = _NAMES) -> str:
+    """How the names fared that a list of `shown` has no room for. Empty if there are none."""
+    steps = sorted(verdict.by_name.values(), key=lambda step: not step.regression)
+    rest = Counter(step.verdict for step in steps[shown:]) + Counter(verdict.unlisted)
+    tally = ", ".join(f"{rest[own]:,} {own}" for own in WORST_FIRST if rest[own])
+    more = units.plural(rest.total(), "more name")
+    return tally and f"Not shown: {more} ({tally}). --step NAME judges any one."
 
 
 def explained_steps(verdict: Verdict) -> list[StepVerdict]:
