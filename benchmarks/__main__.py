@@ -19,6 +19,7 @@ BENCHMARKS = [
     "export",
     "shapes",
     "report",
+    "reopening",
     "kernels",
     "gpu_telemetry",
     "engine",

@@ -60,6 +60,21 @@ inline const Column& column_named(const ColumnTable& table, std::string_view nam
   return *found;
 }
 
+// Reads all the rows of one process's segments, which must come in the order of their names.
+class SpoolReader {
+ public:
+  std::vector<ColumnTable> read(std::string_view bytes) {
+    const Segment segment(bytes, last_batch_);
+    last_batch_ = segment.last_batch();
+    std::vector<ColumnTable> tables;
+    for (const auto& [name, rows] : segment.row_counts()) tables.push_back(segment.read(name));
+    return tables;
+  }
+
+ private:
+  uint64_t last_batch_ = 0;
+};
+
 inline std::vector<int64_t> spooled_span_ids(const std::string& folder) {
   std::vector<int64_t> ids;
   SpoolReader reader;

@@ -16,11 +16,8 @@ from aco.arrays.integers import integers, looked_up
 from aco.arrays.trees import roots
 from aco.collect import recorders
 from aco.collect.snapshot import snapshot
-from aco.spool.assemble import select
+from aco.spool.one_step import Interval, rows_near, select_step
 from aco.store.bundle import Bundle
-
-# How much is read before and after a step, to tell which threads work for it.
-_CONTEXT_NS = 10**9
 
 
 def summarize_block(session: str | None, scope_id: int, step_id: int) -> Summary:
@@ -44,18 +41,19 @@ def summarize_block(session: str | None, scope_id: int, step_id: int) -> Summary
 
 def _summarize(folder: Path, scope_id: int, step_id: int) -> Summary:
     def of_the_step(table: str, rows: pa.Table) -> pa.Table:
-        if table in ("gpu_errors", "stacks"):
+        if table in ("gpu_errors", "stacks") or not rows.num_rows:
             return rows
         # System samples belong to no step, and are too coarse for one.
         if "step_id" not in rows.column_names:
             return rows.slice(0, 0)
         return rows.filter(pc.equal(rows["step_id"], step_id))
 
-    bundle = select(folder, of_the_step)
+    near, during_ns = select_step(folder, scope_id, step_id)
+    bundle = replace(near, held={name: of_the_step(name, rows) for name, rows in near.held.items()})
     if scope_id != step_id:
         bundle = replace(bundle, held=as_own_step(dict(bundle.held), scope_id))
     bundle = replace(bundle, held={**bundle.held, "gpu_errors": _gpu_errors_during(bundle)})
-    return summarize(bundle, _forensics(folder, bundle))
+    return summarize(bundle, _forensics(bundle, near, during_ns))
 
 
 def _gpu_errors_during(own: Bundle) -> pa.Table:
@@ -68,20 +66,15 @@ def _gpu_errors_during(own: Bundle) -> pa.Table:
     )
 
 
-def _forensics(folder: Path, own: Bundle) -> Forensics | None:
-    """Find where the step lost time, using the events of the seconds around it."""
+def _forensics(own: Bundle, near: Bundle, during_ns: Interval | None) -> Forensics | None:
+    """Find where the step lost time, using the events of the time around it."""
     step = own.table("steps")
     if step.num_rows != 1:
         return None
     [row] = step.to_pylist()
-
-    def around_the_step(_: str, rows: pa.Table) -> pa.Table:
-        if "start_ns" not in rows.column_names:
-            return rows
-        is_near = integers(rows, "end_ns") >= row["start_ns"] - _CONTEXT_NS
-        return rows.filter(is_near & (integers(rows, "start_ns") <= row["end_ns"] + _CONTEXT_NS))
-
-    context = select(folder, around_the_step)
+    context = replace(
+        near, held={name: rows_near(rows, during_ns) for name, rows in near.held.items()}
+    )
     others = context.table("steps")
     others = others.filter(integers(others, "step_id") != row["step_id"])
     steps = pa.concat_tables([others, step])

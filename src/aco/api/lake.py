@@ -37,10 +37,12 @@ def open_lake(
     progress: Progress = lambda label, share: None,
     rebuild: bool = False,
     read_only: bool = False,
+    for_listing: bool = False,
 ) -> Lake:
     """Open a folder or bucket of sessions, or a single session. Default: ACO_OUT, or ./sessions.
 
     With `read_only`, no session is changed: a spool is read into memory, and not made into tables.
+    With `for_listing`, only the index is wanted, so a long session that is recording gets none.
     """
     if root is None:
         folder = os.path.abspath(os.path.expanduser(default_root()))
@@ -64,13 +66,13 @@ def open_lake(
             fix or "Give a session, or the folder that holds <date>/<id>/.",
         ) from None
     if names == ["."]:
-        return index.lake_of(folder, entry_of(folder, read_only))
+        return index.lake_of(folder, entry_of(folder, read_only, for_listing))
     if not read_only:
         sweep_scratch(folder)
     if rebuild:
         index.forget(folder)
     stamps = {f"{folder}/{name}": _stamp(f"{folder}/{name}") for name in names}
-    describe = partial(_describe_all, read_only=read_only)
+    describe = partial(_describe_all, read_only=read_only, for_listing=for_listing)
     return index.refreshed(folder, stamps, describe, skipped, progress, read_only)
 
 
@@ -104,7 +106,9 @@ def _stamp(folder: str) -> int:
     return stamp_of(state)
 
 
-def _describe_all(folders: list[str], read_only: bool) -> Iterator[tuple[Entry, int] | Skipped]:
+def _describe_all(
+    folders: list[str], read_only: bool, for_listing: bool
+) -> Iterator[tuple[Entry, int] | Skipped]:
     """For each folder, its index entry and stamp, or the reason why it is skipped."""
     for folder in folders:
         if storable(folder) != folder:
@@ -114,7 +118,7 @@ def _describe_all(folders: list[str], read_only: bool) -> Iterator[tuple[Entry, 
             os.stat(f"{folder}/{METADATA_FILE}")
             # Taken first, so that a change meanwhile is noticed the next time.
             stamp = _stamp(folder)
-            entry = entry_of(folder, read_only)
+            entry = entry_of(folder, read_only, for_listing)
             if read_only and os.path.isdir(f"{folder}/{SPOOL}"):
                 stamp = index.provisional(stamp)
             # A recorder can die without touching a file, so a live session is always read again.

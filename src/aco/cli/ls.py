@@ -46,7 +46,7 @@ def ls(
         raise AcoError(f"no session is of kind {kind!r}", closest(str(kind), list(get_args(Kind))))
     since_ns = None if since is None else parse_since(since)
     with progress_bar() as progress:
-        whole = open_lake(lake, progress, rebuild)
+        whole = open_lake(lake, progress, rebuild, for_listing=True)
     chosen = whole.where(host=host, service=service, model=model, kind=kind).since(since_ns)
     count = chosen.table.num_rows
     shown = chosen.newest(count if limit == 0 or (limit is None and as_json) else limit or _SHOWN)

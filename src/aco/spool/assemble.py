@@ -1,8 +1,9 @@
 """Making a session's tables from its spool. This happens on first read, never while recording."""
 
+import os
 import shutil
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,23 +11,19 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from aco.spool import attributes, device_times, notes, stacks
+from aco.spool import attributes, device_times, stacks
 from aco.spool.device_ends import DeviceEnds
-from aco.spool.ledger import Ledger
+from aco.spool.outcome import with_outcome
 from aco.spool.repeats import without_repeats
 from aco.spool.rollups import Rollups
-from aco.spool.segments import FOLDED, ProcessSpool
-from aco.spool.state import ProcessFiles, digest_of, opened
+from aco.spool.segments import ProcessSpool
+from aco.spool.state import ProcessFiles, digest_of, opened, spooled_bytes
 from aco.store.bundle import Bundle, writing_tables
-from aco.store.conform import conform
+from aco.store.conform import conform, no_rows
 from aco.store.kinds import policy_of
 from aco.store.metadata import (
     SPOOL,
-    Anchor,
-    Collector,
     Metadata,
-    Process,
-    Status,
     read_metadata,
     write_metadata,
 )
@@ -34,9 +31,8 @@ from aco.store.schema import SPOOLED, TABLES
 from aco.store.session_layout import CLOSED
 
 RowFilter = Callable[[str, pa.Table], pa.Table]
-HANDED_OVER = "aco-collect took the records for some of the time, and has those in its lake"
-_OVER_LIMIT = "a step or span had over 32 attributes, or a text of over 256 bytes, or too many keys"
-_COLLECTOR_OF_TABLE = FOLDED | {name: spooled.collector for name, spooled in SPOOLED.items()}
+# A larger spool is not held in memory as Arrow tables, which take several times its size.
+_MOST_HELD_BYTES = 16 << 20
 
 
 def assemble(folder: Path) -> tuple[Bundle, bool]:
@@ -49,19 +45,20 @@ def assemble(folder: Path) -> tuple[Bundle, bool]:
             return _write(folder, metadata, parts), True
         except OSError:
             # Read-only, or full.
-            return _hold(folder, metadata, parts, lambda _, rows: rows), False
+            return _unwritten(folder, metadata, parts), False
 
 
 def select(folder: Path, keep: RowFilter) -> Bundle:
     """Reads the recorded rows that `keep` returns into memory, without writing the tables."""
     with opened(folder) as (metadata, files):
         if files is not None:
-            return _hold(folder, metadata, _parts(files), keep)
+            return hold(folder, metadata, _parts(files), keep)
     stored = Bundle(folder, metadata)
-    return replace(stored, held={name: keep(name, stored.table(name)) for name in SPOOLED})
+    rows = ((name, piece) for name in SPOOLED for piece in stored.pieces(name))
+    return replace(stored, held=_gathered(rows, keep))
 
 
-def peek(folder: Path, keep: RowFilter = lambda _, rows: rows) -> Bundle:
+def peek(folder: Path, keep: RowFilter | None = None) -> Bundle:
     """Reads a session as it stands, without changing it or taking its lock.
 
     Tables that are up to date are left on disk, and `keep` is not applied to them.
@@ -69,7 +66,10 @@ def peek(folder: Path, keep: RowFilter = lambda _, rows: rows) -> Bundle:
     bundle = None
     with suppress(FileNotFoundError), opened(folder, read_only=True) as (metadata, files):
         if files is not None and (digest := digest_of(metadata, files)) != metadata.spool_digest:
-            bundle = _hold(folder, replace(metadata, spool_digest=digest), _parts(files), keep)
+            metadata, parts = replace(metadata, spool_digest=digest), _parts(files)
+            bundle = (
+                hold(folder, metadata, parts, keep) if keep else _unwritten(folder, metadata, parts)
+            )
     # Another reader may have sealed it, and removed the spool, meanwhile.
     latest = read_metadata(folder)
     return Bundle(folder, latest) if bundle is None or latest.sealed else bundle
@@ -79,7 +79,7 @@ def _parts(files: list[ProcessFiles]) -> list[ProcessSpool]:
     return [ProcessSpool(own.folder, own.ledger) for own in files]
 
 
-def _rows(metadata: Metadata, parts: list[ProcessSpool]) -> Iterator[tuple[str, pa.Table]]:
+def _rows(metadata: Metadata, parts: Sequence[ProcessSpool]) -> Iterator[tuple[str, pa.Table]]:
     device_ends, rollups, known_stacks = DeviceEnds(), Rollups(), stacks.Stacks()
     # A process's kernels have a recorder of their own. DeviceEnds must see them before the steps.
     for part in sorted(parts, key=lambda part: not part.ledger.consumed.get("kernels")):
@@ -113,160 +113,44 @@ def _write(folder: Path, metadata: Metadata, parts: list[ProcessSpool]) -> Bundl
         ledger.state not in ("running", "lost") and not (ledger.scratch or ledger.is_hidden)
         for ledger in (part.ledger for part in parts)
     )
-    metadata = replace(_with_outcome(metadata, parts), sealed=sealed)
+    metadata = replace(with_outcome(metadata, parts), sealed=sealed)
     write_metadata(folder, metadata)
     if sealed:
         shutil.rmtree(folder / SPOOL, ignore_errors=True)
     return Bundle(folder, metadata)
 
 
-def _hold(folder: Path, metadata: Metadata, parts: list[ProcessSpool], keep: RowFilter) -> Bundle:
+def hold(
+    folder: Path, metadata: Metadata, parts: Sequence[ProcessSpool], keep: RowFilter | None = None
+) -> Bundle:
     """Assembles the tables in memory."""
-    pieces = {name: [conform(name, pa.table({}))] for name in SPOOLED}
-    for name, rows in _rows(metadata, parts):
-        pieces[name].append(keep(name, conform(name, rows)))
-    held = {name: pa.concat_tables(tables) for name, tables in pieces.items()}
-    return Bundle(folder, _with_outcome(metadata, parts), held)
+    held = _gathered(_rows(metadata, parts), keep)
+    return Bundle(folder, with_outcome(metadata, parts), held)
 
 
-def _with_outcome(metadata: Metadata, parts: list[ProcessSpool]) -> Metadata:
-    """The metadata with the session's status, losses and warnings. Call it after `_rows`."""
-    ledgers = [part.ledger for part in parts]
-    all_notes = [note for part in parts for note in part.notes]
-    has_kernels = any(part.found["kernels"] for part in parts)
-    dropped = _dropped(parts, notes.losses(all_notes))
-    # One for each process, though it may have had two recorders.
-    processes = {
-        (ledger.pid or -ledger.ordinal, ledger.state): Process(
-            ledger.pid,
-            ledger.parent_pid,
-            "finished" if ledger.state == "abandoned" else ledger.state,
-        )
-        for ledger in ledgers
-        if ledger.pid or not (ledger.by_daemon or ledger.is_sum)
-    }
-    last = max(ledgers, key=lambda ledger: ledger.updated_ns or 0, default=None)
-    anchors = metadata.anchors[:1]
-    if last and last.updated_ns and last.updated_wall_ns:
-        anchors.append(Anchor(last.updated_ns, last.updated_wall_ns))
-    return replace(
-        metadata,
-        status=_status(metadata, parts),
-        anchors=anchors,
-        processes=list(processes.values()),
-        collectors=_collectors(
-            metadata.collectors | notes.collector_states(all_notes, has_kernels), ledgers, dropped
-        ),
-        dropped=dropped,
-        invalid=sum(ledger.invalid for ledger in ledgers),
-        warnings=[*_warnings(metadata, parts), *notes.warnings(all_notes)],
-    )
+def _gathered(rows: Iterable[tuple[str, pa.Table]], keep: RowFilter | None) -> dict[str, pa.Table]:
+    pieces = {name: [no_rows(name)] for name in SPOOLED}
+    for name, piece in rows:
+        piece = conform(name, piece)
+        pieces[name].append(keep(name, piece) if keep else piece)
+    return {name: pa.concat_tables(tables) for name, tables in pieces.items()}
 
 
-def _dropped(
-    parts: list[ProcessSpool], noted: dict[str, Counter[str]]
-) -> dict[str, dict[str, int]]:
-    """Counts the lost records by table and cause. `noted` are those that collectors reported."""
-    dropped: defaultdict[str, Counter[str]] = defaultdict(Counter, noted)
-    for part in parts:
-        ledger = part.ledger
-        dropped["attributes"] += part.lost_attributes
-        dropped["steps"] += Counter(no_recorder=ledger.missed_steps)
-        for table in ledger.consumed | ledger.overflowed:
-            unwritten = ledger.unwritten.get(table, 0)
-            absent = ledger.consumed.get(table, 0) - unwritten - part.found[table]
-            dropped["attributes" if table in attributes.RECORDS else table] += Counter(
-                rings_full=ledger.overflowed.get(table, 0),
-                write_failed=unwritten,
-                size_cap_or_damage=max(absent, 0),
-            )
-    return {table: dict(causes) for table, causes in sorted(dropped.items()) if causes}
-
-
-def _status(metadata: Metadata, parts: list[ProcessSpool]) -> Status:
-    if any(part.ledger.state == "running" for part in parts):
-        return "recording"
-    cut_short = any(
-        part.ledger.state in ("lost", "abandoned") or _was_cut_short(metadata, part)
-        for part in parts
-    )
-    never_began = not parts and not _has_withdrawn(metadata, parts)
-    return "interrupted" if cut_short or metadata.interrupted or never_began else "complete"
-
-
-def _was_cut_short(metadata: Metadata, part: ProcessSpool) -> bool:
-    """Whether a process ended without notice in the middle of the program's work.
-
-    Pools and servers kill their idle workers as a matter of course, which interrupts nothing. The
-    first process stands for the program, unless the program's own exit status is known.
-    """
-    is_program = part.ledger.ordinal == 0 and metadata.exit_status is None
-    return part.ledger.state == "recovered" and (is_program or part.open_steps > 0)
-
-
-def _has_withdrawn(metadata: Metadata, parts: list[ProcessSpool]) -> bool:
-    """Whether its processes have removed their ledgers, as they do if the daemon took all."""
-    was_running = bool(metadata.processes) or HANDED_OVER in metadata.warnings
-    return was_running and not parts and policy_of(metadata.kind).always_on
-
-
-def _collectors(
-    stated: dict[str, Collector], ledgers: list[Ledger], dropped: dict[str, dict[str, int]]
-) -> dict[str, Collector]:
-    """The collectors' states, with those that lost records marked as degraded."""
-    collectors = dict(stated)
-    error = next((ledger.error for ledger in ledgers if ledger.error), None)
-    if any(ledger.names_full for ledger in ledgers):
-        collectors["steps"] = Collector("degraded", "there were too many distinct names")
-    if any(
-        ledger.rings is None and ledger.state != "lost" and not (ledger.by_daemon or ledger.is_sum)
-        for ledger in ledgers
-    ):
-        collectors["steps"] = Collector("degraded", "there was no room for rings in shared memory")
-    for table in dropped:
-        name = _COLLECTOR_OF_TABLE.get(table, "steps")
-        # An unpaired wait lacks a detail but has its row, and a torn stack is one sample less.
-        # Most busy machines have a few of both.
-        if dropped[table].keys() <= {"unpaired", "torn"}:
-            continue
-        # A collector that is already degraded keeps its reason. The losses are reported anyway.
-        reason = _OVER_LIMIT if dropped[table].keys() <= {"over_limit", "text_cut"} else None
-        if error or collectors.get(name, Collector("on")).state != "degraded":
-            sampled = name in collectors and collectors[name].sampled
-            collectors[name] = Collector(
-                "degraded", error or reason or "records were dropped", sampled
-            )
-    if skipped := sum(ledger.spans_skipped for ledger in ledgers):
-        reason = f"the overhead budget left out {skipped:,} spans, so their figures are sampled"
-        collectors["spans"] = Collector("degraded", reason, sampled=True)
-    return collectors
-
-
-def _warnings(metadata: Metadata, parts: list[ProcessSpool]) -> Iterator[str]:
-    is_rolling = policy_of(metadata.kind).rolling
-
-    def processes(ledgers: Iterator[Ledger]) -> str:
-        pids = list(dict.fromkeys(str(ledger.pid or "unknown") for ledger in ledgers))
-        more = f" and {len(pids) - 5} more" if len(pids) > 5 else ""
-        return f"process{'es' if len(pids) > 1 else ''} {', '.join(pids[:5])}{more}" if pids else ""
-
-    if recovered := processes(part.ledger for part in parts if _was_cut_short(metadata, part)):
-        yield f"{recovered} ended abruptly; all that was recorded has been recovered"
-    if lost := processes(part.ledger for part in parts if part.ledger.state == "lost"):
-        yield f"the rings of {lost} are not on this host, so the last moments may be missing"
-    if any(part.ledger.is_hidden for part in parts):
-        yield "workers that first traced after their parent ended may be missing; read this as root"
-    if any(part.ledger.served_until_ns for part in parts) or _has_withdrawn(metadata, parts):
-        yield HANDED_OVER
-    if any(part.ledger.state == "abandoned" for part in parts):
-        yield "aco-collect ended abruptly; its clients went on in sessions of their own"
-    # A step that is open at the end of a rolling session may end in the next one.
-    over = [
-        part
-        for part in parts
-        if part.ledger.state == "recovered" or (part.ledger.state != "running" and not is_rolling)
-    ]
-    if steps := sum(part.open_steps for part in over):
-        yield f"steps with no recorded end: {steps} (see the open_steps table)"
-    if spans := sum(part.ledger.open_spans for part in parts):
-        yield f"spans that were still open when recording stopped, and have no row: {spans}"
+def _unwritten(folder: Path, metadata: Metadata, parts: list[ProcessSpool]) -> Bundle:
+    """Assembles the tables without writing in the session. A long one's are held as Parquet."""
+    if spooled_bytes(parts) <= _MOST_HELD_BYTES:
+        return hold(folder, metadata, parts)
+    with suppress(OSError), tempfile.TemporaryDirectory(prefix="aco-") as scratch:
+        with writing_tables(Path(scratch)) as writer:
+            for name, rows in _rows(metadata, parts):
+                writer.append(name, rows)
+        files = {name: Path(scratch, TABLES[name].file) for name in SPOOLED}
+        # A mapping outlives its file, so nothing is left to remove later.
+        packed = {
+            name: pa.memory_map(os.fsencode(file)).read_buffer()
+            for name, file in files.items()
+            if file.exists()
+        }
+        held = {name: no_rows(name) for name in SPOOLED.keys() - packed.keys()}
+        return Bundle(folder, with_outcome(metadata, parts), held, packed)
+    return hold(folder, metadata, parts)

@@ -28,9 +28,10 @@ _DEVICE_FIGURES = {"count": "sum", "timed": "sum"}
 class Rollups:
     """Builds the table from the steps' rows, and the daemon's buckets of steps without a row."""
 
-    def __init__(self) -> None:
-        self._host, self._device = _Histograms(_FIGURES), _Histograms(_DEVICE_FIGURES)
-        self._spans = _Histograms(_SPAN_FIGURES)
+    def __init__(self, interval_ns: int = INTERVAL_NS) -> None:
+        self._host = _Histograms(_FIGURES, interval_ns)
+        self._device = _Histograms(_DEVICE_FIGURES, interval_ns)
+        self._spans = _Histograms(_SPAN_FIGURES, interval_ns)
 
     def observe(self, tables: Iterable[tuple[str, pa.Table]]) -> Iterator[tuple[str, pa.Table]]:
         """Passes the tables on unchanged, and adds up those that describe steps and spans."""
@@ -98,14 +99,14 @@ def _keys(rows: pa.Table) -> Iterator[tuple[object, ...]]:
 class _Histograms:
     """A histogram for each process, name and interval. `figures` maps columns to aggregates."""
 
-    def __init__(self, figures: dict[str, str]) -> None:
-        self._figures = figures
+    def __init__(self, figures: dict[str, str], interval_ns: int) -> None:
+        self._figures, self._interval_ns = figures, interval_ns
         self._buckets: list[pa.Table] = []
 
     def add(self, buckets: pa.Table) -> None:
         columns = {name: buckets[name] for name in ("pid", "bucket", *self._figures)}
         columns["name"] = buckets["name"].cast(pa.string())
-        columns["interval"] = integers(buckets, "end_ns") // INTERVAL_NS
+        columns["interval"] = integers(buckets, "end_ns") // self._interval_ns
         self._buckets.append(self._merged(pa.table(columns), [*_ROW, "bucket"]))
 
     def rows(self) -> pa.Table | None:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aco._native import SpoolReader
+from aco._native import Segment
 from aco.arrays.integers import integers
 from aco.collect.phases import Phases, read_phases
 from aco.errors import AcoError
@@ -45,6 +45,15 @@ class ProcessSpool(ProcessFiles):
     # Attributes that were over a limit, by cause. The assembly fills it in.
     lost_attributes: Counter[str] = field(default_factory=Counter)
 
+    def decoded(self) -> Iterator[dict[str, pa.Table]]:
+        """Each segment's records by table, as they were written. It adds them to `found`."""
+        last_batch = 0
+        for path in self.segments():
+            segment = open_segment(path, last_batch)
+            counts, last_batch = segment.row_counts(), segment.last_batch
+            self.found.update(counts)
+            yield {name: pa.table(segment.read(name)) for name in counts}
+
     def rows(self, end_ns: int | None) -> Iterator[tuple[str, pa.Table]]:
         """Reads the process's records, as pieces of tables, each with its table's name.
 
@@ -54,14 +63,12 @@ class ProcessSpool(ProcessFiles):
         self.notes.clear()
         self.lost_attributes.clear()
         descriptions: defaultdict[str, list[dict[str, object]]] = defaultdict(list)
-        reader = SpoolReader()
         phases_of = cache(partial(read_phases, self.folder))
         phases = phases_of(self.ledger.pid)
         steps = _StepMatcher()
         unreported = UnreportedLaunches(self.ledger)
-        for segment in self.segments():
-            for name, table in _read_segment(reader, segment).items():
-                self.found[name] += table.num_rows
+        for tables in self.decoded():
+            for name, table in tables.items():
                 if name == "notes":
                     own = table.drop_columns("tid").to_pylist()
                     self.notes += [Note(pid=self.ledger.pid, **note) for note in own]
@@ -109,14 +116,14 @@ def _begun_ns(table: pa.Table) -> pa.ChunkedArray:
     return table["start_ns"]
 
 
-def _read_segment(reader: SpoolReader, path: Path) -> dict[str, pa.Table]:
+def open_segment(path: Path, after_batch: int) -> Segment:
+    """`after_batch` is the `last_batch` of the process's previous segment, or 0."""
     try:
-        tables = reader.read(path.read_bytes())
+        return Segment(path.read_bytes(), after_batch)
     except FileNotFoundError:
-        return {}  # Evicted just now. The ledger still counts its records.
+        return Segment(b"", after_batch)  # Evicted just now. The ledger still counts its records.
     except RuntimeError as error:
         raise AcoError(f"{path} is from a later aco: {error}", "Upgrade aco.") from None
-    return {name: pa.table(columns) for name, columns in tables.items()}
 
 
 class _StepMatcher:

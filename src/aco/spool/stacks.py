@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 # kDeepest in collectors/stacks/book.hpp.
 _DEEPEST = 256
+DEFINITIONS = ("stack_frames", "stack_functions")
 
 
 class Stacks:
@@ -31,6 +32,9 @@ class Stacks:
             self._functions.update(_by_key(rows, "function_id", "function", "file"))
         elif "stack_id" in rows.column_names:
             self._used.update(pc.unique(rows["stack_id"]).drop_null().to_pylist())
+
+    def are_all_defined(self) -> bool:
+        return all(map(self._stack, self._used))
 
     def rows(self) -> pa.Table:
         """A row for each stack in use. One that lost a frame would mislead, and is left out."""

@@ -2,7 +2,7 @@
 
 import hashlib
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -77,7 +77,7 @@ def size_of(segment: Path) -> int | None:
         return None
 
 
-def spooled_bytes(parts: list[ProcessFiles]) -> int:
+def spooled_bytes(parts: Sequence[ProcessFiles]) -> int:
     return sum(size_of(path) or 0 for part in parts for path in part.segments())
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from aco.store.conform import conform
+from aco.store.conform import conform, no_rows
 from aco.store.files import atomic, damaged, read_json
 from aco.store.metadata import Metadata
 from aco.store.schema import spec_of
@@ -28,6 +28,8 @@ class Bundle:
     metadata: Metadata
     # Tables that are in memory, and are read in place of their files.
     held: Mapping[str, pa.Table] = field(default_factory=dict)
+    # The same for tables that are too large for that, as the bytes of a Parquet file.
+    packed: Mapping[str, pa.Buffer] = field(default_factory=dict)
 
     def pieces(
         self, name: str, columns: list[str] | None = None, only: Collection[int] | None = None
@@ -36,42 +38,49 @@ class Bundle:
 
         With `only`, it reads just the pieces with those numbers, which count from 0.
         """
-        spec = spec_of(name)
         if name in self.held:
             if only is None or 0 in only:
                 yield conform(name, self.held[name], columns)
-        elif self.path and (path := self.path / spec.file).exists():
+            return
+        with self._parquet(name) as stream:
+            if stream is not None:
+                stored = pq.read_schema(stream)
+                texts = [column.name for column in stored if column.type == pa.string()]
+                file = pq.ParquetFile(stream, read_dictionary=texts)
+                for group in range(file.num_row_groups):
+                    if only is None or group in only:
+                        filled = _with_values(file.metadata.row_group(group), columns)
+                        yield conform(name, file.read_row_group(group, filled), columns)
+
+    @contextmanager
+    def _parquet(self, name: str) -> Iterator[pa.NativeFile | None]:
+        """Opens a table's Parquet file, or gives None if it has none."""
+        file = spec_of(name).file
+        if name in self.packed:
+            yield pa.BufferReader(self.packed[name])
+        elif self.path and (path := self.path / file).exists():
             try:
                 # Not a Python file: one of Arrow's threads could release it as Python exits.
                 with pa.OSFile(os.fsencode(path)) as stream:
-                    stored = pq.read_schema(stream)
-                    texts = [column.name for column in stored if column.type == pa.string()]
-                    file = pq.ParquetFile(stream, read_dictionary=texts)
-                    for group in range(file.num_row_groups):
-                        if only is None or group in only:
-                            filled = _with_values(file.metadata.row_group(group), columns)
-                            yield conform(name, file.read_row_group(group, filled), columns)
+                    yield stream
             except (pa.ArrowException, OSError) as error:
                 raise damaged(path, error) from None
+        else:
+            yield None
 
     def table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         """Reads a whole table. If the session lacks it, it is empty but has all its columns."""
         pieces = list(self.pieces(name, columns))
         if not pieces:
-            return conform(name, pa.table({}), columns)
+            return no_rows(name).select(columns) if columns else no_rows(name)
         return pa.concat_tables(pieces).unify_dictionaries()
 
     def row_count(self, name: str) -> int:
         """How many rows a table has. It reads none of them."""
         if name in self.held:
             return int(self.held[name].num_rows)
-        if not (self.path and (path := self.path / spec_of(name).file).exists()):
-            return 0
-        try:
-            with pa.OSFile(os.fsencode(path)) as stream:
-                return int(pq.read_metadata(stream).num_rows)
-        except (pa.ArrowException, OSError) as error:
-            raise damaged(path, error) from None
+        with self._parquet(name) as stream:
+            return 0 if stream is None else int(pq.read_metadata(stream).num_rows)
 
     def document(self, file: str) -> Any:
         """The contents of one of the session's JSON files, or None if there is no such file."""

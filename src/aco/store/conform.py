@@ -28,6 +28,12 @@ def conform(name: str, table: pa.Table, columns: list[str] | None = None) -> pa.
     return pa.table(arrays)
 
 
+@cache
+def no_rows(name: str) -> pa.Table:
+    """An empty table with all the columns."""
+    return conform(name, pa.table({}))
+
+
 def _nulls(rows: int, kind: pa.DataType) -> pa.Array:
     """A column of nulls.
 

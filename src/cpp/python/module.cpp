@@ -7,7 +7,6 @@
 #include "collectors/system/sampler.hpp"
 #include "collectors/telemetry/gpu_sampler.hpp"
 #include "core/drain/recovery.hpp"
-#include "core/spool/reader.hpp"
 #include "python/background.hpp"
 #include "python/context_stack.hpp"
 #include "python/entry_points.hpp"
@@ -15,6 +14,7 @@
 #include "python/gpu_steps.hpp"
 #include "python/handles.hpp"
 #include "python/launch_scope.hpp"
+#include "python/segment.hpp"
 #include "python/signal_handlers.hpp"
 #include "python/slots.hpp"
 #include "python/stack_bindings.hpp"
@@ -221,16 +221,7 @@ void bind_probes(py::module_& module) {
 }
 
 void bind_spool(py::module_& module) {
-  py::class_<SpoolReader>(module, "SpoolReader")
-      .def(py::init())
-      .def("read", [](SpoolReader& self, std::string_view segment) {
-        std::vector<ColumnTable> tables;
-        {
-          const py::gil_scoped_release released;
-          tables = self.read(segment);
-        }
-        return to_python(std::move(tables));
-      });
+  bind_segment(module);
   module.def("arena_belongs_to", arena_belongs_to);
   module.def("arena_in_use",
              [](const std::string& path) { return Lease::is_held(path, kOwnerLease); });

@@ -13,7 +13,7 @@ from aco.analyze.kernels import kernel_groups
 from aco.analyze.summary import summarize
 from aco.analyze.telemetry import BUSY_PCT, SampledGpu, sampled_gpus
 from aco.govern.fleet.describe_steps import describe_steps
-from aco.spool.assemble import HANDED_OVER
+from aco.spool.outcome import HANDED_OVER
 from aco.store.bundle import Bundle
 from aco.store.files import damaged
 from aco.store.kinds import policy_of
@@ -44,7 +44,11 @@ def describe(bundle: Bundle, path: str, afresh: bool = False) -> Entry:
 def _describe(bundle: Bundle, path: str, afresh: bool) -> Entry:
     metadata = bundle.metadata
     tables = tables_in(str(bundle.path))
-    present = {*tables, *(name for name, rows in bundle.held.items() if rows.num_rows)}
+    present = {
+        *tables,
+        *bundle.packed,
+        *(name for name, rows in bundle.held.items() if rows.num_rows),
+    }
     environment = bundle.document(ENVIRONMENT_FILE) or {}
     installed, git = environment.get("stack") or {}, environment.get("git") or {}
     labels, incident = _labels(bundle, environment), metadata.incident

@@ -58,6 +58,11 @@ bool SpoolWriter::write(const Batch& batch) {
     const std::string_view frame = encoder_.encode(batch);
     if (segment.write_at(frame, segment_bytes_)) {
       segment_bytes_ += frame.size();
+      footer_.add(batch);
+      // If it cannot be written, readers decode the segment. A further frame overwrites it.
+      if (segment_bytes_ >= segment_limit_bytes_) {
+        segment.write_at(footer_.bytes(arena_), segment_bytes_);
+      }
       return true;
     }
   }
@@ -105,9 +110,7 @@ Fd SpoolWriter::start_segment(uint64_t batch) {
     if (!segment && errno == EEXIST) continue;
     if (!segment) return segment;
     segment_name_ = name;
-    segment_bytes_ = 0;
-    encoder_.start_segment();
-    stacks::note_new_segment();
+    note_empty_segment();
     if (!keeps_files_) return segment;
     kept_segment_ = KeptFd(std::move(segment));
     return kept_segment_.duplicate();
@@ -123,11 +126,16 @@ Fd SpoolWriter::reuse_kept_segment() {
     return {};
   }
   if (segment_bytes_ >= arena_.origin().max_spool_bytes && ftruncate(segment.get(), 0) == 0) {
-    segment_bytes_ = 0;
-    encoder_.start_segment();
-    stacks::note_new_segment();
+    note_empty_segment();
   }
   return segment;
+}
+
+void SpoolWriter::note_empty_segment() {
+  segment_bytes_ = 0;
+  footer_ = {};
+  encoder_.start_segment();
+  stacks::note_new_segment();
 }
 
 bool SpoolWriter::write_ledger(ProcessState state) {

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "core/spool/encoder.hpp"
+#include "core/spool/footer.hpp"
 #include "core/spool/ledger.hpp"
 
 namespace aco {
@@ -34,11 +35,13 @@ class SpoolWriter final : public BatchSink {
   Fd open_segment(uint64_t batch);
   Fd start_segment(uint64_t batch);
   Fd reuse_kept_segment();
+  void note_empty_segment();
 
   const Arena& arena_;
   std::string folder_;
   uint64_t segment_limit_bytes_;
   FrameEncoder encoder_;
+  SegmentFooter footer_;
   std::string segment_name_;
   uint64_t segment_bytes_ = 0;
   bool has_evicted_ = false, keeps_files_ = false;
