@@ -31,9 +31,14 @@ class Node:
     by_rank: dict[int, list["Node"]]
 
 
+@dataclass(frozen=True)
+class Weighted(Node):
+    weight: float
+
+
 def test_a_dataclass_comes_back_from_its_json():
     leaf = Node("leaf", (1, None), (), {})
-    tree = Node("tree", (2, leaf), ("a", "b"), {3: [leaf, leaf]})
+    tree = Node("tree", (2, leaf), ("a", "b"), {3: [leaf, Weighted(**vars(leaf), weight=0.5)]})
     expected = json.dumps(asdict(tree)).replace("class_", "class")
     assert json.dumps(as_document(tree)) == expected
     assert from_document(Node, json.loads(expected)) == tree

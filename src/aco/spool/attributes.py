@@ -13,8 +13,10 @@ from aco.store.conform import conform
 RECORDS = ("attributes", "long_attributes")
 # AttributeFlag in core/ring/attributes.hpp.
 _IS_BOOLEAN, _WAS_CUT, _IS_EXCESS = 1, 2, 4
-# The rows of ended scopes are passed on once this many more wait.
+# The rows of ended scopes are passed on once this many more wait,
 _HELD_ROWS = 1 << 18
+# or this many more scopes have ended, which is more than a segment holds.
+_HELD_ENDS = 1 << 21
 _NO_IDS = np.empty(0, np.int64)
 _ID_COLUMNS = {"steps": "step_id", "spans": "span_id"}
 
@@ -27,23 +29,25 @@ def with_last_values(
     Attributes that were over a limit are added to `lost`, by cause.
     """
     held: list[pa.Table] = []
-    waiting = 0
+    waiting = ends = 0
     # A scope's last attribute can be drained just after its end, so ends wait for one round.
     ended_before: list[np.ndarray] = []
     ended: list[np.ndarray] = []
     for name, rows in tables:
         if name not in RECORDS:
             if held and name in _ID_COLUMNS and (name == "steps" or _has_spans(held[-1])):
-                ended.append(integers(rows, _ID_COLUMNS[name]))
+                # A view would keep all of the rows' columns in memory.
+                ended.append(integers(rows, _ID_COLUMNS[name]).copy())
+                ends += rows.num_rows
             yield name, rows
-            continue
-        held.append(_decoded(rows, lost))
-        waiting += rows.num_rows
-        if waiting >= _HELD_ROWS:
+        else:
+            held.append(_decoded(rows, lost))
+            waiting += rows.num_rows
+        if waiting >= _HELD_ROWS or ends >= _HELD_ENDS:
             rows = pa.concat_tables(held)
             is_final = np.isin(_scope_ids(rows), np.concatenate([_NO_IDS, *ended_before]))
             yield "attributes", _final_values(rows.filter(is_final))
-            held, waiting = [_last_values(rows.filter(~is_final))], 0
+            held, waiting, ends = [_last_values(rows.filter(~is_final))], 0, 0
             ended_before, ended = ended, []
     if held:
         yield "attributes", _final_values(pa.concat_tables(held))

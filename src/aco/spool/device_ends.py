@@ -28,8 +28,11 @@ class DeviceEnds:
         if len(self._latest) > 1:
             self._latest = [_latest_ends(pa.concat_tables(self._latest))]
         [latest] = self._latest
-        place = pc.index_in(steps["step_id"], latest["step_id"].combine_chunks())
-        ends = integers(latest.take(place), "end_ns")
+        ids, own = integers(latest, "step_id"), integers(steps, "step_id")
+        if not len(ids):
+            return np.full(steps.num_rows, NULL)
+        places = np.searchsorted(ids, own).clip(max=len(ids) - 1)
+        ends = np.where(ids[places] == own, integers(latest, "end_ns")[places], NULL)
         return np.where(self._cut_by_a_pause(steps), NULL, ends)
 
     def _cut_by_a_pause(self, steps: pa.Table) -> np.ndarray:
@@ -48,5 +51,7 @@ class DeviceEnds:
 
 
 def _latest_ends(kernels: pa.Table) -> pa.Table:
+    """The last end of each step's kernels, in the order of the steps' ids."""
     latest = kernels.group_by("step_id").aggregate([("end_ns", "max")])
+    latest = latest.filter(pc.is_valid(latest["step_id"])).sort_by("step_id")
     return pa.table({"step_id": latest["step_id"], "end_ns": latest["end_ns_max"]})

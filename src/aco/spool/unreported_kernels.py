@@ -13,6 +13,8 @@ from aco.spool.ledger import Ledger
 from aco.spool.notes import Note, losses
 
 _CUDA_APIS = pa.array(["cuda_runtime", "cuda_driver"])
+# Matched launches are forgotten once this many more have been reported.
+_HELD_IDS = 1 << 20
 
 
 class UnreportedLaunches:
@@ -22,7 +24,7 @@ class UnreportedLaunches:
         self._ledger = ledger
         self._launched = [np.empty(0, np.int64)]
         self._reported = [np.empty(0, np.int64)]
-        self._has_graphs = self._has_windows = False
+        self._has_launches = self._has_graphs = self._has_windows = False
 
     def observe(self, table: str, rows: pa.Table) -> None:
         # A process that ends in good order counts its own.
@@ -30,6 +32,10 @@ class UnreportedLaunches:
             return
         if table in ("kernels", "copies"):
             self._reported.append(np.unique(integers(rows, "correlation_id")))
+            if sum(map(len, self._reported[1:])) >= _HELD_IDS:
+                self._launched = [self._unmatched()]
+                # Work can be reported just before its launch call.
+                self._reported = [np.concatenate(self._reported[1:])]
         elif table == "runtime_calls":
             self._observe_calls(rows)
         elif table == "kernel_windows":
@@ -38,14 +44,13 @@ class UnreportedLaunches:
     def notes(self, recorded: list[Note]) -> list[Note]:
         """Notes for the lost kernels and their warning, less the losses already `recorded`."""
         ledger = self._ledger
-        launched = np.concatenate(self._launched)
-        unmatched = np.setdiff1d(launched, np.concatenate(self._reported))
+        unmatched = self._unmatched()
         counted = losses(recorded)["kernels"].total() + sum(
             counts.get("kernels", 0) for counts in (ledger.overflowed, ledger.unwritten)
         )
         missing = max(len(unmatched) - counted, 0)
         warning = "kernels that the vendor's tracer still held when a process was killed are lost"
-        if self._has_windows and not len(launched):
+        if self._has_windows and not self._has_launches:
             # As in a rolling session, which keeps no calls, and on ROCm.
             warning += ", and this session cannot count them"
         elif self._has_graphs:
@@ -58,6 +63,9 @@ class UnreportedLaunches:
             notes.append(Note(time_ns, ledger.pid, "kernels", "lost", "never_delivered", missing))
         return notes
 
+    def _unmatched(self) -> np.ndarray:
+        return np.setdiff1d(np.concatenate(self._launched), np.concatenate(self._reported))
+
     def _observe_calls(self, calls: pa.Table) -> None:
         # A launch that failed, or that a graph captured, ran nothing and has no correlation id.
         launches = calls.filter(
@@ -68,5 +76,6 @@ class UnreportedLaunches:
             & (pc.field("start_ns") > self._ledger.served_until_ns)
         )
         self._launched.append(integers(launches, "correlation_id"))
+        self._has_launches |= launches.num_rows > 0
         names = pc.unique(launches["name"].cast(pa.string())).to_pylist()
         self._has_graphs |= any("Graph" in name for name in names)

@@ -89,13 +89,30 @@ def _builder(kind: Any) -> _Builder | None:
     return None
 
 
-def _dataclass_builder(kind: Any) -> _Builder:
-    # Put off until the first value, since a class may hold more of its own kind.
-    @cache
-    def plan() -> list[tuple[str, str, _Builder | None]]:
-        hints = get_type_hints(kind)
-        return [(name, key, _builder(hints[name])) for name, key in _keys(kind)]
+def _dataclass_builder(declared: Any) -> _Builder:
+    def build(items: dict[str, Any]) -> Any:
+        kind = declared
+        if len(items) != len(_keys(declared)):
+            kind = _subclass_with(declared, frozenset(items))
+        return kind(
+            **{name: own(items[key]) if own else items[key] for name, key, own in _plan(kind)}
+        )
 
-    return lambda items: kind(
-        **{name: build(items[key]) if build else items[key] for name, key, build in plan()}
-    )
+    return build
+
+
+@cache
+def _plan(kind: Any) -> list[tuple[str, str, _Builder | None]]:
+    hints = get_type_hints(kind)
+    return [(name, key, _builder(hints[name])) for name, key in _keys(kind)]
+
+
+@cache
+def _subclass_with(kind: Any, keys: frozenset[str]) -> Any:
+    """The nearest subclass with exactly these keys."""
+    descendants = kind.__subclasses__()
+    for own in descendants:
+        if keys == {key for _, key in _keys(own)}:
+            return own
+        descendants += own.__subclasses__()
+    raise TypeError(f"no kind of {kind.__name__} has the keys {sorted(keys)}")
