@@ -8,6 +8,7 @@ time. Rounds are added until it is precise. ACO_ADVICE_SET=other takes other mod
 import copy
 import ctypes
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -30,7 +31,7 @@ SMOLLM, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"
 LAYERS, PROFILED_STEPS, ROUNDS = 1, 10, 12
 # Rounds end when the interval is this share of the saving, or after this much CPU time.
 PRECISION, MOST_SECONDS = 0.3, 12
-M_TRIM_THRESHOLD, M_MMAP_MAX, HEAP_BYTES = -1, -4, 1 << 29
+M_TRIM_THRESHOLD, M_MMAP_MAX, HEAP_BYTES = -1, -4, 1 << 30
 
 
 def pretrained(name, **options):
@@ -185,7 +186,9 @@ def time_until_precise(sides):
     sides = {name: (1, lambda _, step=step: step()) for name, step in sides.items()}
     times, until, is_precise = defaultdict(list), time.thread_time() + MOST_SECONDS, False
     while not is_precise and time.thread_time() < until:
-        for name, own in time_interleaved(sides, ROUNDS).items():
+        # What ran before a side decides what is in the cache, so no order may keep coming back.
+        shuffled = dict(random.sample(list(sides.items()), len(sides)))
+        for name, own in time_interleaved(shuffled, ROUNDS).items():
             times[name] += own
         mends = sides.keys() - {"slow", "again"}
         savings = [median_of(1 - np.divide(times[name], times["slow"])) for name in mends]
@@ -210,7 +213,10 @@ def trial(plant, model, batch, length, folder):
 
 
 def keep_memory():
-    """As a server's allocator does. Otherwise page faults come and go by chance."""
+    """As a server's allocator does. Otherwise page faults come and go by chance.
+
+    The profiler's records split the freed blocks, so the heap is touched beforehand.
+    """
     library = ctypes.CDLL(None)
     library.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
     library.mallopt(M_MMAP_MAX, 0)

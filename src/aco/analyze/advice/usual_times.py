@@ -19,12 +19,13 @@ def usual_times(own_ns: np.ndarray, kinds: np.ndarray, is_fixed: np.ndarray) -> 
     On a loaded host every call of a long operator is preempted. Those are shortened by as much as
     the short operators show that the thread was paused.
     """
-    usual_ns, mean_ns = own_ns.astype(float), own_ns.astype(float)
+    usual_ns, middle_ns = own_ns.astype(float), own_ns.astype(float)
     ran_ns = paused_ns = pauses = 0.0
     for rows in groups(kinds).values():
         times = own_ns[rows]
-        usual = times.min() if is_fixed[rows[0]] else np.sort(times)[(len(rows) - 1) // 2]
-        usual_ns[rows], mean_ns[rows] = usual, times.mean()
+        middle = np.sort(times)[(len(rows) - 1) // 2]
+        usual = times.min() if is_fixed[rows[0]] else middle
+        usual_ns[rows], middle_ns[rows] = usual, middle
         is_paused = times - usual >= _SLICE_NS
         # What slows most calls of a short operator is no preemption.
         if is_fixed[rows[0]] and usual < _SLICE_NS and 2 * is_paused.sum() <= len(rows):
@@ -33,6 +34,6 @@ def usual_times(own_ns: np.ndarray, kinds: np.ndarray, is_fixed: np.ndarray) -> 
             pauses += is_paused.sum()
     if pauses >= _FEWEST_PAUSES and ran_ns:
         unbroken_ns = max(ran_ns / pauses, _SLICE_NS)
-        unpaused_ns = mean_ns * ran_ns / (ran_ns + paused_ns)
+        unpaused_ns = middle_ns * ran_ns / (ran_ns + paused_ns)
         usual_ns = np.minimum(usual_ns, np.maximum(unpaused_ns, unbroken_ns))
     return np.asarray(usual_ns.round().astype(np.int64))
