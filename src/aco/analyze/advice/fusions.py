@@ -32,6 +32,8 @@ class _Chain(NamedTuple):
     # What replaces it in PyTorch, and in ONNX.
     in_pytorch: str
     in_onnx: str
+    # What replaces it in PyTorch on a GPU, if that differs.
+    on_gpu: str = ""
 
 
 # The first to match a kernel takes it.
@@ -39,23 +41,24 @@ _CHAINS = [
     _Chain(
         "unfused_attention",
         "attention",
-        r"B[mdawye]{0,8}S[yewg]{0,5}B|[GB]y*[mdaw][mdawye]{0,7}S[yewg]{0,5}[GB]",
+        r"B[mdawyetsx]{0,10}S[yewgx]{0,5}B|[GB]y*[mdaw][mdawye]{0,7}S[yewg]{0,5}[GB]",
         "call `scaled_dot_product_attention`, or pass `attn_implementation='sdpa'`",
         "fuse it into `Attention` with `onnxruntime.transformers.optimizer`",
     ),
     _Chain(
         "unfused_layernorm",
         "LayerNorm",
-        r"y?rsy?[pm]raq+[dm]y?(?:ma?)?",
+        r"y?rsy?[pm]rs?aq+[dm]y?(?:ma?)?",
         "call `torch.nn.functional.layer_norm`",
         "export `LayerNormalization` with opset 17, or turn on graph optimisation",
     ),
     _Chain(
         "unfused_rmsnorm",
         "RMSNorm",
-        r"y?[pm]raq+d?[md]y?m?",
-        f"{_COMPILE}, or call a fused kernel, as `torch.nn.functional.rms_norm` is on a GPU",
+        r"y?[pm]raq+d?[md](?:y?amy?|y?m?)",
+        f"{_COMPILE}, or call a fused kernel",
         "export `RMSNormalization` with opset 23, or turn on graph optimisation",
+        on_gpu=f"call `torch.nn.functional.rms_norm`, or {_COMPILE}",
     ),
     _Chain(
         "unfused_rotary",
@@ -147,7 +150,7 @@ def _advice(
     saved_ns = own_ns - fused_ns + waits_ns
 
     is_onnx = evidence.workload.basis == "nodes" or bool(evidence.workload.graphs)
-    how = chain.in_onnx if is_onnx else chain.in_pytorch
+    how = chain.in_onnx if is_onnx else (sequence.on_gpu and chain.on_gpu) or chain.in_pytorch
     if not is_onnx and sequence.on_gpu and not _is_pytorch(sequence, runs.members):
         how = "replace them with one kernel"
     # A GPU that has work queued hides the call.
