@@ -1,3 +1,8 @@
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
 from aco._native import Columns
 
 class LimitError(Exception): ...
@@ -54,3 +59,18 @@ class Reader:
     def holds_environment(self) -> bool: ...
     @property
     def stray_text_at(self) -> int | None: ...
+
+def encode_rows(
+    tables: list[tuple[int, list[tuple[Any, ...]]]],
+    order: np.ndarray,
+    write: Callable[[bytes], object],
+    row_ends: np.ndarray | None,
+    /,
+) -> None: ...
+
+class SideBySide:
+    # It takes the order, the tracks, the starts, the ends and `alone`, and fills in the lanes.
+    def place(self, *columns: np.ndarray) -> None: ...
+
+class Nested:
+    def place(self, *columns: np.ndarray) -> None: ...

@@ -10,16 +10,14 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExportResult
-from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, Status, StatusCode, TraceFlags
 
 from aco.analyze.like_steps import read_like_steps
 from aco.analyze.step_rows import read_step_rows
 from aco.analyze.summary import Summary
-from aco.present.export.otel_spans import otel_spans
+from aco.daemon.otlp_spans import SCOPE, readable_spans
 from aco.store.bundle import Bundle
 from aco.store.metadata import Incident, Metadata
-from aco.version import __version__
 
 _TIMEOUT_S = 10
 _MOST_STEPS, _MOST_SPANS, _SPANS_IN_REQUEST = 100, 10_000, 500
@@ -40,11 +38,9 @@ def send(
         for own in dict.fromkeys([*named, *_slow_steps(bundle, factor, excess_ns)])
         if own not in known
     ][:_MOST_STEPS]
-    spans = [
-        span
-        for batch in otel_spans(bundle, summary, np.array(step_ids, np.int64))
-        for span in batch
-    ][:_MOST_SPANS]
+    spans = readable_spans(
+        bundle, summary, [own for own in step_ids if own is not None], _MOST_SPANS
+    )
     if incident:
         spans.insert(0, _span_of(incident, bundle.metadata, spans))
     # The exporter's own lines could show the URL.
@@ -116,5 +112,5 @@ def _span_of(incident: Incident, metadata: Metadata, steps: list[ReadableSpan]) 
         status=Status(StatusCode.ERROR, incident.message),
         start_time=wall_ns,
         end_time=wall_ns,
-        instrumentation_scope=InstrumentationScope("aco", __version__),
+        instrumentation_scope=SCOPE,
     )

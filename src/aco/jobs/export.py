@@ -9,14 +9,11 @@ from fractions import Fraction
 from pathlib import Path
 from typing import BinaryIO, cast
 
-from aco.analyze.code.samples import read_samples
-from aco.analyze.completeness import why_off
 from aco.api.session import Session, bundle_of
 from aco.errors import AcoError, closest
 from aco.jobs.output_file import opened_output, refuse_own_files
 from aco.present.export.chrome import EXACT_NS, origin_for_chrome, write_chrome
 from aco.present.export.perfetto import origin_for_perfetto, write_perfetto
-from aco.present.export.stacks import write_folded, write_speedscope
 from aco.present.timeline.columns import NEVER
 from aco.present.timeline.timeline import Timeline, build_timeline
 from aco.present.timeline.window import Window, window_of
@@ -28,16 +25,14 @@ from aco.store.progress import Progress
 class _Format:
     origin: Callable[[Timeline], int]
     write: Callable[[Timeline, int, BinaryIO], None]
-    binds_by_time: bool = False
     exact_ns: int | None = None
 
 
 _FORMATS = {
     "perfetto": _Format(origin_for_perfetto, write_perfetto),
-    "chrome": _Format(origin_for_chrome, write_chrome, binds_by_time=True, exact_ns=EXACT_NS),
+    "chrome": _Format(origin_for_chrome, write_chrome, exact_ns=EXACT_NS),
 }
-_STACK_FORMATS = {"speedscope": write_speedscope, "folded": write_folded}
-_NAMES = [*_FORMATS, *_STACK_FORMATS, "otlp"]
+_NAMES = [*_FORMATS, "speedscope", "folded", "otlp"]
 # The first that matches a file's name, less any ".gz", gives its format.
 _ENDINGS = {
     ".speedscope.json": "speedscope",
@@ -130,22 +125,27 @@ def export_timeline(
     format = _FORMATS[format_name]
     assert session.path is not None
     refuse_own_files(session.path, output)
-    timeline = build_timeline(bundle_of(session), from_ns, to_ns, format.binds_by_time, progress)
+    timeline = build_timeline(bundle_of(session), from_ns, to_ns, progress)
     origin_ns = format.origin(timeline)
     with _opened(output) as stream:
         format.write(timeline, origin_ns, stream)
     return Export(
         format=format_name,
-        slices=len(timeline.layout.tracks),
-        flows=len(timeline.layout.launched),
+        slices=timeline.slice_count,
+        flows=timeline.flows.count,
         counter_samples=timeline.sample_count,
         origin_ns=origin_ns,
-        left_out=dict(timeline.unplaced),
+        left_out=dict(+timeline.unplaced),
         warnings=list(_warnings(timeline, format, origin_ns)),
     )
 
 
 def _export_stacks(bundle: Bundle, output: Path, format_name: str, window: Window) -> Export:
+    # Imported late, like the other analyses, since a timeline needs none.
+    from aco.analyze.code.samples import read_samples
+    from aco.analyze.completeness import why_off
+    from aco.present.export.stacks import write_folded, write_speedscope
+
     samples = read_samples(bundle)
     parts = [samples.counted(), samples.awaited()]
     if not any(map(len, parts)):
@@ -157,23 +157,19 @@ def _export_stacks(bundle: Bundle, output: Path, format_name: str, window: Windo
     if not (count := sum(map(len, parts))):
         raise AcoError("no stack was sampled in that window", "Give a wider one.")
     with _opened(output) as stream:
-        _STACK_FORMATS[format_name](samples, parts, bundle.metadata.title or "aco", stream)
+        write = write_folded if format_name == "folded" else write_speedscope
+        write(samples, parts, bundle.metadata.title or "aco", stream)
     return Export(format_name, 0, 0, 0, 0, {}, [], stack_samples=count)
 
 
 def _export_otlp(bundle: Bundle, output: Path, window: Window) -> Export:
-    try:
-        from aco.present.export.otel_spans import otel_spans
-        from aco.present.export.otlp import Encoding, write_otlp
-    except ImportError as error:
-        raise AcoError(
-            f"OTLP needs OpenTelemetry's packages: {error}",
-            "Install aco with the extra `otlp`: pip install '.[otlp]' in its checkout.",
-        ) from None
+    from aco.present.export.otel_spans import span_batches
+    from aco.present.export.otlp import Encoding, write_otlp
+
     endings: dict[str, Encoding] = {".json": "json", ".jsonl": "jsonl"}
     encoding = endings.get(Path(output.name.lower().removesuffix(".gz")).suffix, "protobuf")
     with _opened(output) as stream:
-        count = write_otlp(otel_spans(bundle, window=window), encoding, stream)
+        count = write_otlp(span_batches(bundle, window=window), bundle.metadata, encoding, stream)
         if not count:
             raise AcoError(
                 "there are no steps or spans to export", "Give another window or format."
@@ -195,10 +191,9 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
 
 
 def _warnings(timeline: Timeline, format: _Format, origin_ns: int) -> Iterator[str]:
-    for table, rows in timeline.unplaced.items():
+    for table, rows in (+timeline.unplaced).items():
         yield f"rows of {table} left out because they lack a valid time or value: {rows:,}"
-    layout = timeline.layout
-    if early := int((layout.starts_ns[layout.launched] < layout.starts_ns[layout.launchers]).sum()):
+    if early := timeline.flows.reversed:
         yield f"flows reversed because the device's work starts before its launch: {early:,}"
     if format.exact_ns and timeline.last_ns - origin_ns > format.exact_ns:
         yield "viewers round the times of a JSON file this long; use --format perfetto or a window"

@@ -8,6 +8,7 @@
 #include "import/traces/read_at.hpp"
 #include "import/traces/reader.hpp"
 #include "import/xplane/reader.hpp"
+#include "python/export_bindings.hpp"
 #include "python/tables.hpp"
 
 namespace py = pybind11;
@@ -114,6 +115,7 @@ void init_sqlite(py::module_& module) {
 
 PYBIND11_MODULE(_traces, module) {
   aco::python::init_tables(module);
+  aco::python::init_export(module);
   py::register_local_exception<aco::LimitError>(module, "LimitError");
   py::register_local_exception_translator(raise_os_error);
   init_perfetto(module);

@@ -2,9 +2,11 @@
 
 import json
 import time
+from base64 import b64decode
 from pathlib import Path
 
 import pytest
+from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.sdk.trace import TracerProvider
 from support.timelines import row, session_of
@@ -86,3 +88,36 @@ def test_json_is_one_request_or_one_on_each_line_with_ids_in_hex():
         spans = [span for own in resources for span in own["scopeSpans"][0]["spans"]]
         assert [span["spanId"] for span in spans] == wanted
         assert (spans[0]["kind"], len(spans[0]["traceId"])) == (1, 32)
+
+
+def test_json_says_what_protobuf_does_for_every_kind_of_value():
+    caller = f"00-{'f1' * 16}-{'80' * 8}-01"
+    given = {"status": 503, "hit": False, "output_tokens": 2**60, "finish_reason": 'a "b"\n\\'}
+    given |= {"traceparent": caller, "share": 0.25, "loss": float("nan"), "low": float("-inf")}
+    columns = {bool: "bool_value", str: "text_value", int: "int_value", float: "float_value"}
+    attributes = [
+        {"start_ns": 0, "step_id": step_id, "key": key, columns[type(value)]: value}
+        for key, value in given.items()
+        for step_id in (1, 2)
+    ]
+    steps = [row("é" * 100, 1, 9, step_id=1, failed=True, error="E"), row("b", 2, 9, step_id=2)]
+    steps += [row(None, 3, 9, step_id=3, pid=None, tid=None)]
+    session = session_of(steps=steps, open_steps=[row("open", 4, None)], attributes=attributes)
+    first = spans_of(session)[0]
+    assert (first.trace_id.hex(), first.parent_span_id.hex()) == ("f1" * 16, "80" * 8)
+    assert (first.name, first.kind) == ("é" * 100, first.SPAN_KIND_SERVER)
+    found = values(first)
+    assert repr({key: found[key] for key in given}) == repr(given)
+    [reason] = found["gen_ai.response.finish_reasons"].values
+    assert (reason.string_value, found["http.response.status_code"]) == (
+        given["finish_reason"],
+        503,
+    )
+
+    request = ExportTraceServiceRequest.FromString(Path("out.otlp").read_bytes())
+    expected = MessageToDict(request, use_integers_for_enums=True)
+    for span in (s for own in expected["resourceSpans"] for s in own["scopeSpans"][0]["spans"]):
+        for key in span.keys() & {"traceId", "spanId", "parentSpanId"}:
+            span[key] = b64decode(span[key]).hex()
+    write(session, "out.json")
+    assert json.loads(Path("out.json").read_bytes()) == expected

@@ -1,21 +1,36 @@
 """Chrome's Trace Event JSON, an event to a line."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aco.present.export import protobuf
-from aco.present.timeline.columns import NEVER, texts
-from aco.present.timeline.layout import Layout, SliceBatch
-from aco.present.timeline.timeline import Timeline
+from aco.present.export.templates import (
+    COMMA,
+    Template,
+    constant_bytes,
+    copied,
+    decimal,
+    each_in_json,
+    encoded,
+    json_boolean,
+    json_number,
+    json_string,
+    microseconds,
+    plain,
+    when_known,
+    write_rows,
+)
+from aco.present.timeline.attributes import typed_values
+from aco.present.timeline.columns import NEVER
+from aco.present.timeline.timeline import Part, SliceBatch, Timeline
+from aco.present.timeline.tracks import Numbering
 
 # Viewers read microseconds as doubles. Up to here, 13 days, that loses no nanosecond.
 EXACT_NS = 1 << 50
-_BATCH_ROWS = 1 << 15
 
 
 def origin_for_chrome(timeline: Timeline) -> int:
@@ -27,104 +42,90 @@ def write_chrome(timeline: Timeline, origin_ns: int, stream: BinaryIO) -> None:
     # As text, or it would be rounded too.
     about = json.dumps({"origin_ns": str(origin_ns)})
     stream.write(f'{{"displayTimeUnit":"ns","otherData":{about},"traceEvents":[\n'.encode())
-    stream.write(b",\n".join(_json(event) for event in _track_events(timeline)))
+    places = _places(timeline)
 
-    layout, tracks, numbering = timeline.layout, timeline.tracks.all, timeline.numbering
-    places = _column(
-        f',"pid":{numbering.pids.get(track.group)},"tid":{numbering.tids.get(track, 0)}'.encode()
-        for track in tracks
-    )
+    def events(tracks: np.ndarray, times_ns: np.ndarray, *fields: Template) -> tuple[int, Template]:
+        time = microseconds(times_ns - origin_ns)
+        return len(tracks), (b'{"ph":', fields, copied(places, tracks), time, b"},\n")
 
-    def events(own_tracks: np.ndarray, times_ns: np.ndarray, *fields: protobuf.Piece) -> pa.Array:
-        times = _microseconds(times_ns - origin_ns)
-        return protobuf.joined(
-            b',\n{"ph":', *fields, places.take(own_tracks), b',"ts":', times, b"}"
-        )
-
-    for batch in timeline.slices():
-        own = batch.numbers
-        fields = _slice_fields(batch, layout)
-        protobuf.write_rows(stream, events(layout.tracks[own], layout.starts_ns[own], *fields))
-
-    for first in range(0, len(layout.launched), _BATCH_ROWS):
-        calls, work = (s[first : first + _BATCH_ROWS] for s in (layout.launchers, layout.launched))
-        ids = _text(pa.array(np.arange(len(work)) + first + 1))
+    for part in timeline.parts(binds_by_time=True):
+        if part.new_tracks:
+            places = _places(timeline)
+        tables = [
+            events(part.tracks[own.numbers], part.starts_ns[own.numbers], _slice_fields(part, own))
+            for own in part.batches
+        ]
+        write_rows(stream.write, tables, part.order)
         # Perfetto takes a flow that ends before it starts for an error.
-        in_order = layout.starts_ns[calls] <= layout.starts_ns[work]
-        for phase, rows in (
-            (b'"s"', np.where(in_order, calls, work)),
-            (b'"f","bp":"e"', np.where(in_order, work, calls)),
-        ):
-            fields = [phase, b',"cat":"launch","name":"launch","id":', ids]
-            protobuf.write_rows(
-                stream, events(layout.tracks[rows], layout.starts_ns[rows], *fields)
-            )
+        for phase, kept in ((b'"s"', part.flows.is_first), (b'"f","bp":"e"', ~part.flows.is_first)):
+            rows, ids = part.flows.slices[kept], decimal(part.flows.ids[kept])
+            fields = phase, b',"cat":"launch","name":"launch","id":', ids
+            write_rows(stream.write, [events(part.tracks[rows], part.starts_ns[rows], fields)])
 
-    names = _column(_json(track.name) for track in tracks)
+    names = pa.array([track.name for track in timeline.tracks.all])
+    names = encoded(len(names), json_string(names))
     for samples in timeline.samples():
-        name, value = names.take(samples.tracks), _text(pa.array(samples.values))
-        fields = [b'"C","name":', name, b',"args":{"value":', value, b"}"]
-        protobuf.write_rows(stream, events(samples.tracks, samples.times_ns, *fields))
-    stream.write(b"\n]}\n")
+        name, value = copied(names, samples.tracks), json_number(pa.array(samples.values))
+        counter = b'"C","name":', name, b',"args":{"value":', value, b"}"
+        write_rows(stream.write, [events(samples.tracks, samples.times_ns, counter)])
+    # Only now is the order of the tracks known.
+    lines = (json.dumps(own, separators=(",", ":")) for own in _track_events(timeline.numbering))
+    stream.write(",\n".join(lines).encode() + b"\n]}\n")
 
 
-def _track_events(timeline: Timeline) -> Iterator[dict[str, object]]:
+def _places(timeline: Timeline) -> pa.Array:
+    """For each track, the members that put an event on it, and the key of its time."""
+    numbering = timeline.numbering
+    return pa.array(
+        f',"pid":{numbering.pids.get(track.group)},"tid":{numbering.tids.get(track, 0)},"ts":'
+        for track in timeline.tracks.all
+    ).cast(pa.string())
+
+
+def _track_events(numbering: Numbering) -> Iterator[dict[str, object]]:
     def about(kind: str, name: str, index: int, **ids: int) -> Iterator[dict[str, object]]:
         yield {"ph": "M", "name": f"{kind}_name", **ids, "args": {"name": name}}
         yield {"ph": "M", "name": f"{kind}_sort_index", **ids, "args": {"sort_index": index}}
 
-    pids = timeline.numbering.pids
-    for index, (group, pid) in enumerate(pids.items()):
-        yield from about("process", group.name, index, pid=pid)
-    for index, (track, tid) in enumerate(timeline.numbering.tids.items()):
-        yield from about("thread", track.name, index, pid=pids[track.group], tid=tid)
+    pids, tids = numbering.pids, numbering.tids
+    for index, group in enumerate(sorted(pids, key=lambda group: group.position)):
+        yield from about("process", group.name, index, pid=pids[group])
+    for index, track in enumerate(sorted(tids, key=lambda track: track.position)):
+        yield from about("thread", track.name, index, pid=pids[track.group], tid=tids[track])
 
 
-def _slice_fields(batch: SliceBatch, layout: Layout) -> list[protobuf.Piece]:
-    starts, ends = layout.starts_ns[batch.numbers], layout.ends_ns[batch.numbers]
+def _slice_fields(part: Part, batch: SliceBatch) -> Template:
+    starts, ends = part.starts_ns[batch.numbers], part.ends_ns[batch.numbers]
     # A batch is of one table, so its slices are all open or all closed.
-    fields = [b'"B"'] if ends[0] == NEVER else [b'"X","dur":', _microseconds(ends - starts)]
-    fields += [b',"cat":' + _json(batch.category) + b',"name":', _text(batch.names)]
-    if batch.arguments:
-        members = protobuf.joined(
-            *(
-                protobuf.all_or_none(b"," + _json(name) + b":", _text(values))
-                for name, values in batch.arguments.items()
-            )
-        )
-        fields += [b',"args":{', pc.binary_replace_slice(members, 0, 1, b""), b"}"]
-    return fields
+    phase = b'"B"' if ends[0] == NEVER else (b'"X","dur":', microseconds(ends - starts))
+    members = []
+    for name, column in batch.arguments.items():
+        column = _writable(column)
+        members.append(when_known(column, COMMA, _quoted(name), b":", _value(column)))
+    if batch.attributes:
+        rows, owners = batch.attributes
+        columns = [*map(_writable, typed_values(rows))]
+        kept = np.any([np.asarray(own.is_valid()) for own in columns], axis=0)
+        keys, *columns = (own.filter(kept) for own in (rows["key"].combine_chunks(), *columns))
+        value = [when_known(own, _value(own)) for own in columns]
+        members.append(each_in_json(owners[kept], COMMA, json_string(keys), b":", value))
+    named = b',"cat":', _quoted(batch.category), b',"name":', json_string(batch.names)
+    return phase, named, (b',"args":{', members, b"}") if members else b""
 
 
-def _json(value: object) -> bytes:
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    if isinstance(value, str) and value.endswith("\\"):
-        # Perfetto 52 takes \\" for an escaped quote, and then refuses the whole file.
-        text = text[:-3] + r'\u005c"'
-    return text.encode()
+def _quoted(text: str) -> bytes:
+    return constant_bytes(json_string(pa.array([text])))
 
 
-def _column(values: Iterable[bytes]) -> pa.Array:
-    return pa.array(list(values), protobuf.BYTES)
+def _writable(column: pa.Array) -> pa.Array:
+    """The column with a null for each number that JSON lacks."""
+    is_real = pa.types.is_floating(column.type)
+    return pc.if_else(pc.is_finite(column), column, None) if is_real else column
 
 
-def _text(column: pa.Array) -> pa.Array:
-    """Each value as JSON, and null where JSON has none for it."""
-    if pa.types.is_dictionary(column.type):
-        values, indexes = texts(column)
-        return _column(map(_json, values)).take(indexes)
+def _value(column: pa.Array) -> Template:
     if pa.types.is_floating(column.type):
-        # Arrow gives large whole numbers an exponent, which Perfetto does not read exactly.
-        is_whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**62))
-        wholes = pc.if_else(is_whole, column, None).cast(pa.int64())
-        finite = pc.if_else(pc.is_finite(column), column, None)
-        return pc.coalesce(_text(wholes), finite.cast(pa.large_string()).cast(protobuf.BYTES))
-    return column.cast(pa.large_string()).cast(protobuf.BYTES)
-
-
-_FRACTIONS = _column(f".{part:03}".rstrip("0").rstrip(".").encode() for part in range(1000))
-
-
-def _microseconds(values_ns: np.ndarray) -> pa.Array:
-    whole, part = np.divmod(values_ns, 1000)
-    return protobuf.joined(_text(pa.array(whole)), _FRACTIONS.take(part))
+        return json_number(column)
+    if pa.types.is_boolean(column.type):
+        return json_boolean(plain(column))
+    return decimal(plain(column)) if pa.types.is_integer(column.type) else json_string(column)

@@ -1,1 +1,1 @@
-"""A session as a timeline: `layout` places its rows, and `perfetto` and `chrome` write them."""
+"""A session as a timeline: `timeline` gives its slices, which `export` and `web` draw."""

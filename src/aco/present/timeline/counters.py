@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from aco.present.timeline.columns import distinct, known, texts
+from aco.present.timeline.columns import distinct, known, names_of, used_texts
 from aco.present.timeline.rows import batches, times_of
 from aco.present.timeline.sources import COUNTERS, columns_among
 from aco.present.timeline.tracks import Track, Tracks, keys_of
@@ -50,8 +50,9 @@ def _samples(table: str, source: Counters, column: str, rows: pa.Table, tracks: 
 
     names, name_codes = [name], np.zeros(rows.num_rows, np.int64)
     if source.named_by:
-        own_names, indexes = texts(rows[source.named_by].combine_chunks())
-        names, name_codes = [*own_names, name], np.asarray(indexes.fill_null(len(own_names)))
+        named = pa.table({"name": rows[source.named_by].combine_chunks()})
+        texts, name_codes = used_texts(names_of(named, name))
+        names = texts.to_pylist()
     keys, key_codes = keys_of(rows, source.place)
     firsts, codes = distinct(key_codes, name_codes)
     found = [

@@ -1,7 +1,7 @@
 """Reading the rows of a session that have valid times, and so can be drawn."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,8 +13,9 @@ from aco.present.timeline.sources import COUNTERS, SLICES
 from aco.present.timeline.window import Window
 from aco.store.bundle import Bundle
 
-_BATCH_ROWS = 1 << 14
+_BATCH_ROWS = 1 << 16
 _TIMES = ["start_ns", "end_ns"]
+_DRAWN = tuple(dict.fromkeys([*SLICES, *dict(COUNTERS)]))
 _OPEN = {table for table, slices in SLICES.items() if slices.is_open}
 
 
@@ -36,11 +37,17 @@ def _placeable(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     return np.asarray((starts != NULL) & (starts <= ends))
 
 
-def extent_of(bundle: Bundle) -> TimeRange:
-    """The first and last times in all the tables that are drawn."""
+def starts_in(window: Window, table: str, rows: pa.Table) -> np.ndarray:
+    """Each row's start, or NULL if it cannot be drawn or is not in the window."""
+    starts, ends = times_of(table, rows)
+    return np.where(_placeable(starts, ends) & window.holds(starts, ends), starts, NULL)
+
+
+def extent_of(bundle: Bundle, tables: Iterable[str] = _DRAWN) -> TimeRange:
+    """The first and last times in these tables."""
     bounds: list[int] = []
     unplaced: Counter[str] = Counter()
-    for table in dict.fromkeys([*SLICES, *dict(COUNTERS)]):
+    for table in tables:
         for piece in bundle.pieces(table, _TIMES):
             starts, ends = times_of(table, piece)
             placeable = _placeable(starts, ends)

@@ -1,8 +1,6 @@
 """The tracks of a timeline, their groups, and the numbers that viewers know them by."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +12,7 @@ from aco.store.table_spec import DEVICE, HOST, PROCESS, THREAD, Place
 _LARGEST_ID = 2**31 - 1
 # Above the largest pid that Linux gives, so that a made-up number is not taken for a real one.
 _FIRST_MADE_UP_ID = 10_000_000
+_ALL = slice(None)
 _GROUP_ORDER = (PROCESS.group, DEVICE.group, HOST.group)
 
 
@@ -33,6 +32,11 @@ class TrackGroup:
     def name(self) -> str:
         name = self.kind if self.kind == HOST.group else _numbered(self.kind, self.number)
         return name if self.rank == NULL else f"rank {self.rank}, {name}"
+
+    @property
+    def position(self) -> tuple[int, int, int]:
+        """Its place in the display order."""
+        return self.rank, _GROUP_ORDER.index(self.kind), self.number
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,10 @@ class Track:
             return self.noun
         name = _numbered(self.noun, self.number) if self.is_numbered else self.noun
         return name + (f", lane {self.lane + 1}" if self.lane else "")
+
+    @property
+    def position(self) -> tuple[int, int, int, str, int, int]:
+        return *self.group.position, self.noun, self.number, self.lane
 
 
 class Tracks:
@@ -79,7 +87,7 @@ class Tracks:
                 taken &= known(rows, column)
             for column in place.lacks:
                 taken &= ~known(rows, column)
-            keys, codes = keys_of(rows.filter(taken), place)
+            keys, codes = keys_of(rows, place, _ALL if taken.all() else taken)
             found = [
                 self.index(Track(group, place.noun, number, is_numbered=bool(place.column)))
                 for group, number in keys
@@ -88,52 +96,48 @@ class Tracks:
         return indexes
 
 
-def keys_of(rows: pa.Table, place: Place) -> tuple[list[tuple[TrackGroup, int]], np.ndarray]:
+def keys_of(
+    rows: pa.Table, place: Place, kept: np.ndarray | slice = _ALL
+) -> tuple[list[tuple[TrackGroup, int]], np.ndarray]:
     """The distinct groups and track numbers of the rows, and which each row has."""
-    columns = [integers(rows, name or "") for name in ("rank", place.group_column, place.column)]
+    names = "rank", place.group_column, place.column
+    columns = [integers(rows, name or "")[kept] for name in names]
     firsts, codes = distinct(*columns)
     values = zip(*(column[firsts].tolist() for column in columns), strict=True)
     return [(TrackGroup(place.group, rank, owner), number) for rank, owner, number in values], codes
 
 
-@dataclass(frozen=True)
 class Numbering:
-    """The pid of each group and the tid of each track, in display order.
+    """The pid of each group and the tid of each track.
 
     They are the real ones where those are free, and otherwise made up.
     """
 
-    pids: dict[TrackGroup, int]
-    tids: dict[Track, int]
+    def __init__(self) -> None:
+        self.pids: dict[TrackGroup, int] = {}
+        self.tids: dict[Track, int] = {}
+        # Viewers take pids and tids to share one space, as they do on one host.
+        self._owners: dict[int, TrackGroup] = {}
+        self._made_up = _FIRST_MADE_UP_ID - 1
 
+    def add(self, tracks: list[Track]) -> list[Track]:
+        """Numbers further tracks, and returns them in display order."""
+        ordered = sorted(tracks, key=lambda track: track.position)
+        for group in (track.group for track in ordered):
+            if group not in self.pids:
+                wanted = group.number if group.kind == PROCESS.group else NULL
+                self.pids[group] = self._claim(group, wanted)
+        for track in ordered:
+            if not track.is_counter:
+                wanted = track.number if track.is_thread and not track.lane else NULL
+                self.tids[track] = self._claim(track.group, wanted)
+        return ordered
 
-def number_tracks(tracks: list[Track]) -> Numbering:
-    def position(track: Track) -> tuple[int, int, int, str, int, int]:
-        group = track.group
-        kind = _GROUP_ORDER.index(group.kind)
-        return group.rank, kind, group.number, track.noun, track.number, track.lane
-
-    # Viewers take pids and tids to share one space, as they do on one host.
-    owners: dict[int, TrackGroup] = {}
-    made_up: Iterator[int] = (number for number in count(_FIRST_MADE_UP_ID) if number not in owners)
-    used_up = _FIRST_MADE_UP_ID
-
-    def claim(group: TrackGroup, wanted: int) -> int:
-        nonlocal used_up
-        is_usable = 0 < wanted < _FIRST_MADE_UP_ID or used_up < wanted <= _LARGEST_ID
-        if is_usable and owners.setdefault(wanted, group) == group:
+    def _claim(self, group: TrackGroup, wanted: int) -> int:
+        is_usable = 0 < wanted < _FIRST_MADE_UP_ID or self._made_up < wanted <= _LARGEST_ID
+        if is_usable and self._owners.setdefault(wanted, group) == group:
             return wanted
-        used_up = next(made_up)
-        return used_up
-
-    ordered = sorted(tracks, key=position)
-    pids = {
-        group: claim(group, group.number if group.kind == PROCESS.group else NULL)
-        for group in dict.fromkeys(track.group for track in ordered)
-    }
-    tids = {
-        track: claim(track.group, track.number if track.is_thread and not track.lane else NULL)
-        for track in ordered
-        if not track.is_counter
-    }
-    return Numbering(pids, tids)
+        self._made_up += 1
+        while self._made_up in self._owners:
+            self._made_up += 1
+        return self._made_up
