@@ -23,7 +23,8 @@ Attributes = tuple[pa.Table, Grouped]
 # The column that marks a value as a list of one.
 IS_LIST = "is_list"
 
-_MOST_EXPLAINED = 200
+# Explaining a step takes a pass over all the others, so a long session has fewer explained.
+_FEWEST_EXPLAINED, _MOST_EXPLAINED, _STEPS_IN_ALL_PASSES = 10, 200, 2_000_000
 _HTTP_STATUS, _MODEL = "http.response.status_code", "gen_ai.request.model"
 _TYPES = dict(zip(VALUES, (pa.bool_(), pa.string(), pa.int64(), pa.float64()), strict=True))
 _ROWS = pa.schema({"owner": pa.int64(), "key": pa.string(), **_TYPES, IS_LIST: pa.bool_()})
@@ -134,14 +135,16 @@ def _final(parts: list[pa.Table], count: int, taken: Iterable[str]) -> Attribute
 
 
 def causes_of(bundle: Bundle, summary: Summary | None) -> dict[int, dict[str, Any]]:
-    """Why each slow step was slow, by its id: the summary's few, or without one the 200 slowest."""
+    """Why each slow step was slow, by its id: the summary's few, or without one up to 200."""
     if summary:
         steps = summary.forensics.slowest_steps if summary.forensics else []
         requests = summary.serving.slowest_requests if summary.serving else []
     else:
+        affordable = _STEPS_IN_ALL_PASSES // max(bundle.row_count("steps"), 1)
+        count = min(max(affordable, _FEWEST_EXPLAINED), _MOST_EXPLAINED)
         accounts = open_accounts(bundle)
-        serving = measure_serving(bundle, accounts, dict, shown=_MOST_EXPLAINED)
-        steps = slowest_steps(accounts, _MOST_EXPLAINED) if accounts else []
+        serving = measure_serving(bundle, accounts, dict, shown=count)
+        steps = slowest_steps(accounts, count) if accounts else []
         requests = serving.slowest_requests if serving else []
     found: dict[int, dict[str, Any]] = {}
     for step in steps:
