@@ -143,6 +143,11 @@ XPLANE = MESSAGES | {
 }
 
 
+def as_field(plane):
+    size = len(plane)
+    return bytes([0x0A, size & 0x7F | 0x80, size >> 7 & 0x7F | 0x80, size >> 14]) + plane
+
+
 def xplane(planes):
     classes = message_classes(XPLANE)
     data = b""
@@ -160,7 +165,5 @@ def xplane(planes):
                     stat.value.name = key.encode()
                     typed = {"signed": value} if type(value) is int else {"text": value.encode()}
                     event.stats.add(kind=stat.key, **typed)
-        content = plane.SerializeToString()
-        size = len(content)
-        data += bytes([0x0A, size & 0x7F | 0x80, size >> 7 & 0x7F | 0x80, size >> 14]) + content
+        data += as_field(plane.SerializeToString())
     return data

@@ -520,6 +520,8 @@ SPOOLED = {name: spec.spooled for name, spec in TABLES.items() if spec.spooled}
 
 # The `source` of kernels that are really the nodes that ONNX Runtime executed.
 NODE_SOURCE = "onnxruntime-node"
+# In `kernel_counters`: how long a dispatch took, if its run is not the one on the timeline.
+DURATION_COUNTER = "duration_ns"
 
 
 def spec_of(name: str) -> TableSpec:

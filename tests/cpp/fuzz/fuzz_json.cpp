@@ -1,20 +1,11 @@
 // `fuzz_json SEED ROUNDS DIALECT FILE...` feeds mutations of each file to that dialect's reader.
 // Under the sanitizers any fault ends it. So does a result that depends on how the text is divided.
 
-#include <algorithm>
-#include <fstream>
-#include <iterator>
-#include <random>
-
-#include "../harness.hpp"
 #include "base/utf8.hpp"
+#include "fuzzing.hpp"
 #include "import/traces/reader.hpp"
 
 namespace {
-
-std::mt19937_64 generator;
-
-size_t below(size_t bound) { return generator() % bound; }
 
 void mutate(std::string& text) {
   static const std::string kTokens[] = {"\"",
@@ -75,19 +66,6 @@ void mutate(std::string& text) {
   }
 }
 
-void describe(const std::vector<aco::ColumnTable>& tables, std::string& result) {
-  for (const aco::ColumnTable& table : tables) {
-    result += table.name;
-    for (const aco::Column& column : table.columns) {
-      CHECK(column.size() == table.rows());
-      for (const int64_t value : column.values) result += std::to_string(value) + ',';
-      for (const int32_t code : column.codes) {
-        result += code == aco::kNullCode ? "null" : column.dictionary[code];
-      }
-    }
-  }
-}
-
 std::string read(const char* dialect, std::string_view text, size_t largest_piece) {
   aco::traces::Reader reader(dialect);
   std::string result;
@@ -103,26 +81,15 @@ std::string read(const char* dialect, std::string_view text, size_t largest_piec
   } catch (const aco::LimitError&) {
     return "refused";
   }
-  for (const auto& [key, value] : reader.output().notes) result += key + '=' + value;
-  for (const auto& [kind, count] : reader.output().left_out) result += kind + std::to_string(count);
+  describe(reader.output(), result);
   CHECK(aco::is_valid_utf8(result));
   return result + std::to_string(reader.findings().unreadable_records + reader.output().unreadable);
 }
 
+void check(const char* dialect, const std::string& text) {
+  CHECK(read(dialect, text, SIZE_MAX) == read(dialect, text, size_t{1} << below(12)));
+}
+
 }  // namespace
 
-int main(int count, char** arguments) {
-  CHECK(count > 4);
-  generator.seed(std::stoull(arguments[1]));
-  for (int index = 4; index < count; ++index) {
-    std::ifstream file(arguments[index], std::ios::binary);
-    const std::string original(std::istreambuf_iterator<char>(file), {});
-    CHECK(!original.empty());
-    for (size_t round = std::stoul(arguments[2]); round--;) {
-      std::string text = original;
-      for (size_t changes = 1 + below(6); changes--;) mutate(text);
-      std::ofstream("last-input.json", std::ios::binary) << text;
-      CHECK(read(arguments[3], text, SIZE_MAX) == read(arguments[3], text, size_t{1} << below(12)));
-    }
-  }
-}
+int main(int count, char** arguments) { fuzz(count, arguments, mutate, check); }

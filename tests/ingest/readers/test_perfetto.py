@@ -177,3 +177,22 @@ def test_damage_gives_rows_or_a_clear_error(changes):
         assert 0 < sum(read(content).rows.values()) <= 733 + len(changes)
     except AcoError as error:
         assert "Perfetto trace" in str(error)  # noqa: PT017
+
+
+def test_a_trace_of_many_chunks_gives_every_slice_once():
+    one = [event(BEGIN, "hip_api", "hipFree", 1, begin_ns=1, end_ns=3), event(END, "", "", 1)]
+    reading = read(trace() + Trace(packet=one).SerializeToString() * 70_000)
+    assert (reading.rows["runtime_calls"], reading.unreadable, reading.warnings) == (70_000, 0, [])
+
+
+def test_a_track_that_is_its_own_parent_has_no_process():
+    looped = {"track_descriptor": {"uuid": 2, "parent_uuid": 2}}
+    reading = read(trace(looped, event(INSTANT, "marker_api", "token", 2, begin_ns=9)))
+    assert found(reading, "marks", "name pid") == [("token", None)]
+
+
+@pytest.mark.full
+def test_slices_that_never_end_are_limited():
+    begin = Trace(packet=[event(BEGIN, "hip_api", "hipFree", 1)]).SerializeToString()
+    with pytest.raises(AcoError, match="512 MiB of names, tracks, and slices"):
+        read(trace() + begin * 2_100_000)

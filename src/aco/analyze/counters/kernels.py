@@ -22,6 +22,7 @@ from aco.analyze.twin.limits import by_intensity, gpu_ridges
 from aco.analyze.twin.roofline import Bound
 from aco.arrays.integers import NULL, groups, integers
 from aco.store.bundle import Bundle
+from aco.store.schema import DURATION_COUNTER
 
 # Nsight Compute takes a kernel under this share of both peaks to be held up by latency.
 BUSY_SHARE = 0.6
@@ -74,6 +75,8 @@ def measure_counters(bundle: Bundle, kernels: pa.Table) -> Counters | None:
     if (dispatches := read_dispatches(bundle)) is None:
         return None
     devices: list[dict[str, Any]] = bundle.table("devices").to_pylist()
+    # PyTorch's trace does not name an AMD GPU's architecture, but a counter run beside it does.
+    devices.sort(key=lambda row: not row["architecture"])
     device = next((row for row in devices if row["compute_units"]), devices[0] if devices else {})
     sheet = of_gpus([device] if device else [], [])
     ceilings = None if isinstance(sheet, str) else sheet
@@ -88,7 +91,7 @@ def measure_counters(bundle: Bundle, kernels: pa.Table) -> Counters | None:
     is_traced = np.isin(dispatches.starts, integers(kernels, "start_ns"))
     is_traced &= dispatches.starts != NULL
     traced_ns = np.where(is_traced, dispatches.ends - dispatches.starts, np.nan)
-    durations = first_known(dispatches[DURATION], traced_ns)
+    durations = first_known(dispatches[DURATION], dispatches[DURATION_COUNTER], traced_ns)
     labels = distinct_labels(dispatches.kernels.names)
     found = [
         _of_kernel(name, labels[name], rows, durations, figures, ceilings)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from aco.errors import AcoError
+from aco.ingest.merge.counter_runs import trace_and_counters, with_counting_apart
 from aco.ingest.merge.merged import without_merged_copies
 from aco.ingest.merge.passes import with_passes_joined
 from aco.ingest.merge.process_files import Period, ProcessFiles, connected
@@ -34,7 +35,7 @@ class AlignedRun:
 
 def align_run(processes: Sequence[ProcessFiles]) -> AlignedRun:
     """Aligns the processes. Raises AcoError, with a list of the runs, if they are of several."""
-    processes, left_out = without_merged_copies(with_passes_joined(processes))
+    processes, left_out = without_merged_copies(with_passes_joined(with_counting_apart(processes)))
     traces = [process for process in processes if not _is_companion(process)]
     main = (
         traces
@@ -44,10 +45,13 @@ def align_run(processes: Sequence[ProcessFiles]) -> AlignedRun:
     )
     ranks = [process.rank for process in main if process.rank is not None]
     runs = connected(main, partial(_same_run, ranks_are_unique=len(set(ranks)) == len(ranks)))
+    companions = [process for process in processes if process not in main]
     if len(runs) > 1:
-        raise _unrelated(runs)
+        if not (joined := trace_and_counters(runs)):
+            raise _unrelated(runs)
+        main, companions = joined[0], companions + joined[1]
     number_replicas(main)
-    run = _on_one_clock(main, [process for process in processes if process not in main])
+    run = _on_one_clock(main, companions)
     return replace(run, warnings=left_out + run.warnings)
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -49,17 +50,52 @@ SAMPLES = {
 }
 
 
-@pytest.fixture(scope="module")
-def fuzzer(tmp_path_factory):
-    return build_with("address,undefined", "fuzz_json", tmp_path_factory.mktemp("probe"))
+def perfetto_sample():
+    """A real trace's first packets, its kernel and copies, and some more inside another packet."""
+    from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace
+
+    path = corpus.path("rocprofv3/matmul-csv-and-pftrace/output_results.pftrace")
+    packets = Trace.FromString(path.read_bytes()).packet
+    kept = [
+        packet
+        for place, packet in enumerate(packets)
+        if place < 2 or packet.HasField("track_descriptor") or place > len(packets) - 80
+        if packet.track_event.type != packet.track_event.TYPE_COUNTER
+    ]
+    for packet in packets:
+        packet.interned_data.ClearField("event_names")
+    interning = [packet for packet in packets if packet.interned_data.ByteSize()]
+    inner = {"compressed_packets": Trace(packet=interning).SerializeToString()}
+    return Trace(packet=[*kept[:10], inner, *kept[10:]]).SerializeToString()
+
+
+PROTOBUF_SAMPLES = {
+    "perfetto": perfetto_sample,
+    "xplane": lambda: other_tools.xplane(other_tools.XLA_GPU),
+}
+
+
+@cache
+def built(program):
+    return build_with("address,undefined", program, Path.cwd())
+
+
+def fuzz(program, format, *files):
+    command = built(program)
+    seed, rounds = os.environ.get("FUZZ_SEED", "0"), os.environ.get("FUZZ_ROUNDS", "100")
+    result = subprocess.run([*command, seed, rounds, format, *files], capture_output=True)
+    assert (result.returncode, result.stderr) == (0, b""), Path("last-input").absolute()
 
 
 @pytest.mark.parametrize("dialect", SAMPLES)
-def test_no_mutation_harms_the_reader_or_makes_it_depend_on_chunks(fuzzer, dialect):
+def test_no_mutation_harms_the_reader_or_makes_it_depend_on_chunks(dialect):
     sample = SAMPLES[dialect]()
     Path("plain.json").write_text(dump(sample))
     Path("sorted.json").write_text(dump(sample, sorted, " "))
-    seed, rounds = os.environ.get("FUZZ_SEED", "0"), os.environ.get("FUZZ_ROUNDS", "100")
-    command = [*fuzzer, seed, rounds, dialect, "plain.json", "sorted.json"]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert (result.returncode, result.stderr) == (0, ""), Path("last-input.json").absolute()
+    fuzz("fuzz_json", dialect, "plain.json", "sorted.json")
+
+
+@pytest.mark.parametrize("format", PROTOBUF_SAMPLES)
+def test_no_mutation_harms_a_reader_of_protobuf(format):
+    Path("sample").write_bytes(PROTOBUF_SAMPLES[format]())
+    fuzz("fuzz_protobuf", format, "sample", "sample")

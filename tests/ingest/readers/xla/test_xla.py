@@ -5,8 +5,12 @@ import pytest
 from support import corpus
 from support.json_samples import rows
 from support.made_cases import made
-from support.other_tools import XLA_GPU, xla_json, xplane
+from support.other_tools import XLA_GPU, XPLANE, as_field, xla_json, xplane
 from support.traces import imported
+
+from aco import AcoError
+from aco.ingest import limits
+from aco.ingest.readers.xla.messages import message_classes
 
 
 def saved(planes, form, host="vm"):
@@ -79,3 +83,24 @@ def test_tensorflow_s_timeline_counts_each_kernel_once():
         1,
     )
     assert summary.attribution.operator_ns == 719_000
+
+
+def test_python_calls_do_not_count_towards_the_limit_on_events(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_XLA_EVENTS", 10)
+    calls = [("$model.py:12 forward", 10 * number, 5, {}) for number in range(50)]
+    reading = corpus.read(saved({"/host:CPU": {"python": calls}}, "xplane.pb"))
+    assert rows(reading, "python_calls", "name") == ["model.py(12): forward"] * 50
+    spans = [("span", 10 * number, 5, {}) for number in range(11)]
+    with pytest.raises(AcoError, match="limit of 10 events"):
+        corpus.read(saved({"/host:CPU": {"python": spans}}, "xplane.pb"))
+
+
+def test_a_line_that_is_longer_than_a_batch_is_read_whole():
+    plane = message_classes(XPLANE)["Plane"](name=b"/host:CPU")
+    plane.events.add(key=1).value.name = b"span"
+    line = plane.lines.add(id=1, timestamp_ns=100, display_id=7)
+    for number in range(70_000):
+        line.events.add(kind=1, offset_ps=number * 10_000 + 499, duration_ps=1500)
+    Path("long.xplane.pb").write_bytes(as_field(plane.SerializeToString()))
+    found = rows(corpus.read("long.xplane.pb"), "spans", "tid start_ns end_ns")
+    assert found == [(7, start, start + 2) for start in range(100, 700_100, 10)]
