@@ -16,6 +16,7 @@ BENCHMARKS = [
     "gpu_windows",
     "latency",
     "importing",
+    "million_kernels",
     "export",
     "shapes",
     "report",

@@ -1,22 +1,19 @@
-"""Kineto traces of 200 MB and 2 GB, beside HolisticTraceAnalysis 0.5.0"""
+"""Kineto traces of 200 MB and 2 GB, beside HolisticTraceAnalysis 0.5.0 and TraceLens
 
-import gzip
+TraceLens is used only if it can be imported: it is AMD-AGI/TraceLens, not the package of that name
+on PyPI.
+"""
+
 import json
-import os
-import re
 import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks.harness import ROOT, note, target
-
-CORPUS = Path(os.environ.get("ACO_SHARED", ROOT.parent / "shared")) / "corpus"
-SOURCE = "kineto/h100_qwen.json.gz"
-SHIFTED = re.compile(r'("(?:ts|id|correlation|External id|Ev Idx)": |ProfilerStep#)([1-9]\d*)')
-# In microseconds and in ids, more than the source spans.
-SHIFT = 10**6
+from benchmarks.harness import Estimate, best_of, note, target
+from benchmarks.kernel_traces import CORPUS, SOURCE, source_trace, write_repeated
 
 # Each prints the number of kernels that it found, and the seconds that it took without imports.
 READER = """
@@ -41,6 +38,13 @@ loaded = time.perf_counter() - start
 analysis.get_gpu_kernel_breakdown(visualize=False)
 print((analysis.t.get_trace(0)["stream"] != -1).sum(), loaded)
 """
+TRACELENS = """
+import sys
+from TraceLens import TreePerfAnalyzer
+analysis = TreePerfAnalyzer.from_file(sys.argv[1])
+analysis.get_df_gpu_timeline()
+analysis.get_df_kernel_launchers_summary(analysis.get_df_kernel_launchers())
+"""
 
 
 @dataclass(frozen=True)
@@ -57,26 +61,7 @@ class Run:
 
 def write_trace(path, size_bytes):
     """Repeats the source's events, laid out as Kineto does, and returns the number of copies."""
-    trace = json.loads(gzip.decompress((CORPUS / SOURCE).read_bytes()))
-    events = trace.pop("traceEvents")
-    del trace["metadata"]
-    lines = (
-        json.dumps(event).replace(', "args": {', ',\n    "args": {\n      ') for event in events
-    )
-    parts = SHIFTED.split(",\n  ".join(lines))
-    numbers = [int(number) for number in parts[2::3]]
-    shifts = [1 if label.endswith("#") else SHIFT for label in parts[1::3]]
-    with path.open("w") as stream:
-        stream.write(json.dumps(trace | {"distributedInfo": {"rank": 0}}, indent=2)[:-2])
-        copies = 0
-        while stream.tell() < size_bytes:
-            parts[2::3] = (
-                str(number + copies * shift) for number, shift in zip(numbers, shifts, strict=True)
-            )
-            stream.write((",\n  " if copies else ',\n  "traceEvents": [\n  ') + "".join(parts))
-            copies += 1
-        stream.write("\n  ]\n}\n")
-    return copies
+    return write_repeated(path, *source_trace(), lambda copies, written: written >= size_bytes)
 
 
 def measure(*arguments):
@@ -100,42 +85,56 @@ def measure(*arguments):
     return Run(*map(float, figures.split()), output)
 
 
-def best_of(count, *arguments):
-    return min((measure(*arguments) for _ in range(count)), key=lambda run: run.seconds)
-
-
-def import_trace(trace, copies, rounds):
-    run = best_of(
-        rounds, "-m", "aco", "import", trace, "--json", "--out", trace.parent / "sessions"
-    )
+def checked_import(trace, count, total_ns):
+    """Runs the command, and exits unless it finds that many kernels with that total."""
+    run = measure("-m", "aco", "import", trace, "--json", "--out", trace.parent / "sessions")
     kernels = json.loads(run.output)["kernels"]
-    expected = json.loads((CORPUS / "expected.json").read_text())[SOURCE]
-    found = (kernels["count"], kernels["total_ns"])
-    if found != (copies * expected["kernel_count"], copies * expected["kernel_sum_ns"]):
-        sys.exit(f"the import of {copies} copies gave the wrong count and total: {found}")
-    size = f"{trace.stat().st_size / 1e6:,.0f} MB"
-    note(f"aco import of {size}, and its CPU", f"{run.seconds:.2f} s, {run.cpu_seconds:.2f} s")
+    if (found := (kernels["count"], kernels["total_ns"])) != (count, total_ns):
+        sys.exit(f"the import of {trace.name} gave {found}, not {count, total_ns}")
     return run
 
 
-def run():
+def import_trace(trace, copies, rounds):
+    """The command's time, and its highest peak of memory."""
+    expected = json.loads((CORPUS / "expected.json").read_text())[SOURCE]
+    totals = copies * expected["kernel_count"], copies * expected["kernel_sum_ns"]
+    runs = [checked_import(trace, *totals) for _ in range(rounds)]
+    seconds, cpu_seconds = best_of([run.seconds for run in runs]), min(r.cpu_seconds for r in runs)
+    size = f"{trace.stat().st_size / 1e6:,.0f} MB"
+    note(f"aco import of {size}, and its CPU", f"{seconds:.2f} s, {cpu_seconds:.2f} s")
+    return seconds, max(run.peak_mb for run in runs)
+
+
+def require_corpus():
     if not (CORPUS / SOURCE).exists():
         sys.exit("this benchmark needs the trace corpus: set ACO_SHARED")
+
+
+def run():
+    require_corpus()
     with tempfile.TemporaryDirectory() as folder:
         trace = Path(folder, "trace.json")
-        small = import_trace(trace, write_trace(trace, 200e6), rounds=3)
+        seconds, peak_mb = import_trace(trace, write_trace(trace, 200e6), rounds=6)
         small_bytes = trace.stat().st_size
-        reader = min(measure("-c", READER, trace, folder).own_seconds for _ in range(3))
+        reader = best_of([measure("-c", READER, trace, folder).own_seconds for _ in range(2)])
         note("aco's reader alone", f"{reader:.2f} s")
         peer = measure("-c", PEER, trace)
-        note("HolisticTraceAnalysis: load and kernel breakdown", f"{peer.seconds:.1f} s")
+        figures = f"{peer.seconds:.1f} s, {peer.cpu_seconds:.1f} s"
+        note("HolisticTraceAnalysis: load and kernel breakdown, and its CPU", figures)
         note("its loading alone, and its peak", f"{peer.own_seconds:.1f} s, {peer.peak_mb:,.0f} MB")
-        target("the whole command is faster by", peer.seconds / small.seconds, "x", at_least=15)
-        target(
-            "the reader is faster than its loading by", peer.own_seconds / reader, "x", at_least=50
-        )
-        target("peak memory", small.peak_mb, " MB", at_most=400, digits=0)
+        faster = Estimate.of(peer.seconds) / seconds
+        target("the whole command is faster by", faster, "x", at_least=25, digits=1)
+        faster = Estimate.of(peer.own_seconds) / reader
+        target("the reader is faster than its loading by", faster, "x", at_least=50, digits=0)
+        target("peak memory", peak_mb, " MB", at_most=250, digits=0)
+        if find_spec("TraceLens"):
+            peer = measure("-c", TRACELENS, trace)
+            figures = f"{peer.seconds:.1f} s, {peer.peak_mb:,.0f} MB"
+            note("TraceLens: timeline and operators' kernels, and its peak", figures)
+            note("the whole command is faster by", f"{peer.seconds / seconds.value:.1f}x")
+        else:
+            note("TraceLens", "cannot be imported")
 
-        large = import_trace(trace, write_trace(trace, 9.99 * small_bytes), rounds=1)
-        target("ten times the size takes longer by", large.seconds / small.seconds, "x", at_most=11)
-        target("peak memory at that size", large.peak_mb, " MB", at_most=1500, digits=0)
+        large, peak_mb = import_trace(trace, write_trace(trace, 9.99 * small_bytes), rounds=1)
+        target("ten times the size takes longer by", large / seconds, "x", at_most=11)
+        target("peak memory at that size", peak_mb, " MB", at_most=1500, digits=0)

@@ -49,16 +49,20 @@ def _loading_meanwhile(progress: Progress, as_json: bool) -> Iterator[Progress]:
 
     That takes about as long as parsing 200 MB, and the parsers do not hold the GIL.
     """
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-    usual_s, has_started = sys.getswitchinterval(), False
+    from aco.jobs.import_ import READING_THE_MODEL
+
+    usual_s = sys.getswitchinterval()
+    loading: list[Future[None]] = []
 
     def report(label: str, share: float) -> None:
-        nonlocal has_started
-        if not has_started:
-            has_started = True
+        if not loading:
             # If this fails, it fails again where the module is needed.
-            thread.submit(_load_the_rest, as_json)
+            loading.append(thread.submit(_load_the_rest, as_json))
+        # That needs the analyses too, and two threads that import one package can deadlock.
+        if label == READING_THE_MODEL:
+            wait(loading)
         progress(label, share)
 
     with ThreadPoolExecutor(1) as thread:

@@ -26,6 +26,8 @@ from aco.store.scratch import scratch_folder
 if TYPE_CHECKING:
     from aco.api.session import Session
 
+READING_THE_MODEL = "reading the model"
+
 
 def import_files(paths: Sequence[Path], root: str, raw: bool, progress: Progress) -> Session:
     listed = list_files(paths)
@@ -74,10 +76,10 @@ def _fill(folder: Path, listed: Listed, scratch: Path, raw: bool, progress: Prog
     metadata = describe_import(folder, inputs, run, raw)
     metadata = replace(metadata, warnings=listed.warnings + metadata.warnings)
     if models:
+        progress(READING_THE_MODEL, 1)
         # Its libraries would slow every other import.
         from aco.jobs.import_model import add_model
 
-        progress("reading the model", 1)
         said = add_model(folder, Bundle(folder, metadata), models, scratch)
         metadata = replace(metadata, warnings=metadata.warnings + said)
     if raw:

@@ -9,7 +9,7 @@ from aco._traces import Reader
 from aco.ingest.input_file import InputFile
 from aco.ingest.readers.json.native import batches, conclude
 from aco.ingest.readers.xla.events import as_events
-from aco.ingest.readers.xla.planes import add_planes, linked_events
+from aco.ingest.readers.xla.planes import add_planes
 from aco.ingest.readers.xla.timeline import add_timeline
 from aco.ingest.readers.xla.xplane import Space, is_xspace
 from aco.ingest.reading import Format, JsonSigns, Reading
@@ -34,8 +34,7 @@ def _host(file_name: str) -> str | None:
 def _read_xplane(file: InputFile, reading: Reading) -> None:
     reading.facts.host = _host(file.name)
     space = Space(reading)
-    events = linked_events(reading, space.events())
-    add_planes(reading, events, space.devices, space.instructions)
+    add_planes(reading, space.events(), space.devices, space.instructions)
 
 
 def _json_events(reading: Reading, reader: Reader) -> Iterator[pa.Table]:
@@ -49,8 +48,8 @@ def _json_events(reading: Reading, reader: Reader) -> Iterator[pa.Table]:
 
 def _read_trace(file: InputFile, reading: Reading) -> None:
     reading.facts.host = _host(file.name)
-    events = linked_events(reading, _json_events(reading, reader := Reader("xla")))
-    add_planes(reading, events, {}, {})
+    reader = Reader("xla")
+    add_planes(reading, _json_events(reading, reader), {}, {})
     conclude(reading, reader)
 
 

@@ -42,7 +42,12 @@ def as_events(file: InputFile, pieces: Iterable[pa.Table]) -> pa.Table:
                 "Profile fewer steps.",
             )
         tables.append(piece.select(EVENTS.names).cast(EVENTS))
-    return pa.concat_tables(tables or [EVENTS.empty_table()]).unify_dictionaries().combine_chunks()
+    events = pa.concat_tables(tables or [EVENTS.empty_table()])
+    del tables
+    # A column at a time, so that the events are never held twice.
+    for place, name in enumerate(EVENTS.names):
+        events = events.set_column(place, name, events[name].combine_chunks())
+    return events
 
 
 def found_in(column: pa.ChunkedArray, pattern: str) -> np.ndarray:

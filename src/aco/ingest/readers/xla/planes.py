@@ -37,9 +37,59 @@ _BOOKKEEPING = {
 _WORK = [*TIMED, "device", "stream", "correlation_id", "step_id", "operator_id"]
 
 
-def linked_events(reading: Reading, batches: Iterable[pa.Table]) -> pa.Table:
-    """The events that depend on others. The rest, often the most, are added as they come."""
-    return as_events(reading.file, (_without_lone_events(reading, batch) for batch in batches))
+def add_planes(
+    reading: Reading,
+    batches: Iterable[pa.Table],
+    devices: dict[str, Description],
+    instructions: Instructions,
+) -> None:
+    """Add the events' rows. `devices` describes the planes that are devices, by their names.
+
+    Events that depend on no others, often the most, are added batch by batch. `devices` and
+    `instructions` are used only after the last batch.
+    """
+    events = as_events(reading.file, (_without_lone_events(reading, batch) for batch in batches))
+    events = with_columns(events, device=number_in(events["plane"], _DEVICE))
+    on_device, is_other = is_known(events["device"]), found_in(events["plane"], "/device:")
+    leave_out(reading, events["plane"].filter(is_other & ~on_device))
+    host, device = events.filter(~is_other), events.filter(on_device)
+    # Each table is dropped once it has been divided, or a large profile would be held four times.
+    del events
+    on_steps_line = device.filter(found_in(device["line"], "^Steps$"))
+
+    is_step = steps.marks_a_step(host)
+    if is_step.any():
+        reading.add("steps", steps.annotated_steps(host.filter(is_step)))
+    else:
+        reading.add_any("steps", steps.grouped_steps(on_steps_line))
+    host = host.filter(~is_step)
+
+    is_work = _is_work(device)
+    leave_out(reading, device["line"].filter(~is_work))
+    work = with_operators(device.filter(is_work), instructions)
+    work = with_columns(work, step_id=steps.step_of_work(work, on_steps_line))
+    is_call = is_known(host["correlation_id"])
+    calls, others = host.filter(is_call), with_operators(host.filter(~is_call), instructions)
+    del host, device
+    is_operator = is_known(others["operator"])
+    operators, annotations = (
+        others.filter(is_operator),
+        others.select(ON_THREAD).filter(~is_operator),
+    )
+    del others
+    add_operators(reading, operators)
+    _add_annotations(reading, annotations)
+    is_amd = any(each["vendor"] == "amd" for each in devices.values())
+    is_amd = is_amd or bool(found_in(calls["name"], "^hip[A-Z]").any())
+    work = _with_launching_operators(reading, work, calls, operators)
+    _add_work(reading, work)
+    _add_calls(reading, calls, work, is_amd)
+    _add_devices(reading, devices)
+    if work.num_rows and reading.rows.get("python_calls"):
+        reading.warn(
+            "traced Python calls, which slows the host and inflates the idle gaps; to see their "
+            "true size, set python_tracer_level to 0 in the profiler's options"
+        )
 
 
 def _without_lone_events(reading: Reading, events: pa.Table) -> pa.Table:
@@ -59,47 +109,7 @@ def _without_lone_events(reading: Reading, events: pa.Table) -> pa.Table:
     return events.filter(is_kept & ~is_python)
 
 
-def add_planes(
-    reading: Reading, events: pa.Table, devices: dict[str, Description], instructions: Instructions
-) -> None:
-    """Add the rows of `linked_events`. `devices` describes the device planes, by their names."""
-    events = with_columns(events, device=number_in(events["plane"], _DEVICE))
-    on_device, is_other = is_known(events["device"]), found_in(events["plane"], "/device:")
-    leave_out(reading, events["plane"].filter(is_other & ~on_device))
-    host, device = events.filter(~is_other), events.filter(on_device)
-    on_steps_line = device.filter(found_in(device["line"], "^Steps$"))
-
-    is_step = steps.marks_a_step(host)
-    if is_step.any():
-        reading.add("steps", steps.annotated_steps(host.filter(is_step)))
-    else:
-        reading.add_any("steps", steps.grouped_steps(on_steps_line))
-    host = host.filter(~is_step)
-
-    is_work = _is_work(device)
-    leave_out(reading, device["line"].filter(~is_work))
-    work = with_operators(device.filter(is_work), instructions)
-    work = with_columns(work, step_id=steps.step_of_work(work, on_steps_line))
-    is_call = is_known(host["correlation_id"])
-    calls, others = host.filter(is_call), with_operators(host.filter(~is_call), instructions)
-    is_operator = is_known(others["operator"])
-    add_operators(reading, others.filter(is_operator))
-    _add_annotations(reading, others.filter(~is_operator))
-    is_amd = any(each["vendor"] == "amd" for each in devices.values())
-    is_amd = is_amd or bool(found_in(calls["name"], "^hip[A-Z]").any())
-    work = _with_launching_operators(reading, work, calls, others.filter(is_operator))
-    _add_work(reading, work)
-    _add_calls(reading, calls, work, is_amd)
-    _add_devices(reading, devices)
-    if work.num_rows and reading.rows.get("python_calls"):
-        reading.warn(
-            "traced Python calls, which slows the host and inflates the idle gaps; to see their "
-            "true size, set python_tracer_level to 0 in the profiler's options"
-        )
-
-
-def _add_annotations(reading: Reading, events: pa.Table) -> None:
-    rows = events.select(ON_THREAD)
+def _add_annotations(reading: Reading, rows: pa.Table) -> None:
     is_instant = integers(rows, "start_ns") == integers(rows, "end_ns")
     reading.add_any("marks", rows.filter(is_instant))
     reading.add_any("spans", rows.filter(~is_instant))
