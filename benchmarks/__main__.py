@@ -21,6 +21,7 @@ BENCHMARKS = [
     "shapes",
     "report",
     "reopening",
+    "long_reports",
     "kernels",
     "gpu_telemetry",
     "engine",

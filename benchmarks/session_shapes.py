@@ -68,7 +68,10 @@ def write_session(folder, shape, rows):
             slots = (20_000 * chance.lognormal(0, 0.55, len(numbers))).astype(np.int64) + 1000
             ends = now_ns + np.cumsum(slots * parts + 500)
             starts, now_ns = ends - slots * parts, ends[-1]
-            ids, tids = numbers * (parts + 1) + 1, PID + chance.integers(0, shape.threads, len(numbers))
+            ids, tids = (
+                numbers * (parts + 1) + 1,
+                PID + chance.integers(0, shape.threads, len(numbers)),
+            )
             own = {"step_id": ids, "tid": PID if shape.on_a_pool else tids}
             on_gpu = {"device_end_ns": ends} if shape.table == "kernels" else {}
             name, failed = labels("step", numbers // 7 % 4 // 3, 2), numbers < 0
@@ -76,7 +79,9 @@ def write_session(folder, shape, rows):
             if shape.steps_a_sample:
                 texts = pa.array(chance.integers(0, 2**48, len(ids))).cast(pa.string())
                 write("attributes", starts, starts, key="request_id", text_value=texts, **own)
-                write("attributes", starts, starts, key="prompt_tokens", int_value=slots // 99, **own)
+                write(
+                    "attributes", starts, starts, key="prompt_tokens", int_value=slots // 99, **own
+                )
                 kept = slice(None, None, shape.steps_a_sample)
                 sample = {key: value[kept] for key, value in own.items()}
                 sample |= {"stack_id": slots[kept] % 500, "state": "running", "role": "step"}
@@ -109,7 +114,11 @@ def write_session(folder, shape, rows):
         write("gc_pauses", pauses, pauses + 6_000_000, tid=PID)
         if shape.steps_a_sample:
             functions = [[f"work_{number}", "main"] for number in range(500)]
-            frames = {"functions": functions, "files": [["app.py"] * 2] * 500, "lines": [[3, 9]] * 500}
+            frames = {
+                "functions": functions,
+                "files": [["app.py"] * 2] * 500,
+                "lines": [[3, 9]] * 500,
+            }
             writer.append("stacks", pa.table({"stack_id": np.arange(500)} | frames))
 
 

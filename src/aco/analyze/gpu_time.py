@@ -6,15 +6,26 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from aco.analyze.pace import REASONS
 from aco.arrays.columns import by_text
 from aco.arrays.grouped import Grouped, Ranked, rounded
-from aco.arrays.integers import NULL, groups, integers, otherwise, with_columns
-from aco.arrays.intervals import Intervals, sums_within, union_by_lane
+from aco.arrays.ids import IdIndex
+from aco.arrays.in_order import StartIndex
+from aco.arrays.integers import (
+    NULL,
+    batches,
+    groups,
+    integers,
+    narrow_integers,
+    otherwise,
+    with_columns,
+)
+from aco.arrays.intervals import Intervals, LaneIntervals, sums_within, union_by_lane
 from aco.store.bundle import Bundle
+from aco.store.conform import conform
 from aco.store.kinds import policy_of
+from aco.store.narrow import read_narrow
 from aco.store.schema import NODE_SOURCE
 
 GpuTimeSource = Literal["kernels", "events"]
@@ -28,6 +39,7 @@ WORK_COLUMNS = ["start_ns", "end_ns", "launch_ns", "step_id", "pid", "rank", "de
 # A step's traced time is unknown if more than this share of its work may be missing from it.
 _MOST_UNPLACED = 0.05
 _MOST_LOST = 0.01
+_WINDOW_ROWS = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -73,7 +85,8 @@ class GpuTimesByGroup:
 
     def each_step(self) -> np.ndarray:
         """The rows, each as many times as its weight."""
-        return np.repeat(np.arange(len(self.weights)), self.weights)
+        rows = np.flatnonzero(self.weights > 0)
+        return rows if self.weights.max(initial=0) < 2 else np.repeat(rows, self.weights[rows])
 
     @cached_property
     def ranked(self) -> Ranked:
@@ -93,20 +106,16 @@ def with_traced_times(bundle: Bundle, steps: pa.Table, kernels: pa.Table) -> pa.
     `traced_ns` is the union of a step's kernels and copies. It is null unless all of those were
     traced.
     """
-    on_device = kernels.filter(~by_text(kernels, "source", NODE_SOURCE.__eq__))
-    if not (on_device.num_rows and steps.num_rows):
+    if (is_node := by_text(kernels, "source", NODE_SOURCE.__eq__)).all() or not steps.num_rows:
         return steps
-    work = pa.concat_tables([on_device.select(WORK_COLUMNS), bundle.table("copies", WORK_COLUMNS)])
-    owners = pc.index_in(work["step_id"], steps["step_id"].combine_chunks(), skip_nulls=True)
-    owners = owners.fill_null(-1).to_numpy()
-    is_owned = owners >= 0
-    starts, ends = (integers(work, column)[is_owned] for column in _TIMES)
-    traced_ns = union_by_lane(owners[is_owned], starts, ends, steps.num_rows)
+    on_device = kernels.select(WORK_COLUMNS).filter(~is_node) if is_node.any() else kernels
+    tables = on_device, read_narrow(bundle, "copies", WORK_COLUMNS)
+    pieces = [rows.select(WORK_COLUMNS)[own] for rows in tables for own in batches(rows.num_rows)]
+    traced_ns = _union_by_step(pieces, narrow_integers(steps, "step_id"))
     has_work = (traced_ns > 0) & (integers(steps, "device_end_ns") != NULL)
 
-    unplaced = work.filter((integers(work, "step_id") == NULL) & ~_is_from_before_the_trace(work))
     lost = sum(bundle.metadata.dropped.get("kernels", {}).values())
-    unplaced_ns = _unplaced_ns(steps, unplaced)
+    unplaced_ns = _unplaced_ns(steps, _without_a_step(pieces))
     is_whole = unplaced_ns <= _MOST_UNPLACED * traced_ns
     is_whole &= _in_windows(bundle, steps) & (lost <= _MOST_LOST * kernels.num_rows)
     return with_columns(
@@ -116,16 +125,45 @@ def with_traced_times(bundle: Bundle, steps: pa.Table, kernels: pa.Table) -> pa.
     )
 
 
-def _is_from_before_the_trace(work: pa.Table) -> np.ndarray:
-    """Which work was already queued when the trace began, so that its launch is missing."""
-    starts, has_launch = integers(work, "start_ns"), integers(work, "launch_ns") != NULL
-    is_earlier = np.zeros(work.num_rows, bool)
-    if has_launch.all():
-        return is_earlier
-    for rows in groups(integers(work, "rank"), integers(work, "device")).values():
-        if len(launched := starts[rows][has_launch[rows]]):
-            is_earlier[rows] = starts[rows] < launched.min()
-    return is_earlier
+def _union_by_step(work: list[pa.Table], step_ids: np.ndarray) -> np.ndarray:
+    """For each step, the time in which any of its work ran."""
+    steps, index = IdIndex(step_ids), StartIndex()
+
+    def read(number: int) -> LaneIntervals:
+        owners = steps.rows_of(integers(work[number], "step_id"))
+        starts, ends = (integers(work[number], column) for column in _TIMES)
+        return LaneIntervals(owners, starts, ends, owners)[owners >= 0]
+
+    for number, piece in enumerate(work):
+        index.add(number, integers(piece, "start_ns"))
+    totals_ns, reached_ns = np.zeros(len(step_ids), np.int64), np.full(len(step_ids), NULL)
+    for own in index.windows(read, _WINDOW_ROWS):
+        starts = np.maximum(own.starts, reached_ns[own.lanes])
+        ends, owners = np.maximum(own.ends, starts), Grouped.of(own.lanes)
+        rows = owners.any_of(own.lanes)
+        totals_ns[rows] += union_by_lane(owners.codes, starts, ends, owners.count)
+        reached_ns[rows] = owners.maxima(ends)
+    return totals_ns
+
+
+def _without_a_step(work: list[pa.Table]) -> pa.Table:
+    """The work that has no step, but for what was already queued when the trace began."""
+    wide = (conform("kernels", own, WORK_COLUMNS) for own in work if own["step_id"].null_count)
+    kept = [own.filter(own["step_id"].is_null()) for own in wide]
+    unplaced = pa.concat_tables([conform("kernels", pa.table({}), WORK_COLUMNS), *kept])
+    if unplaced["launch_ns"].null_count == 0:
+        return unplaced
+    # What precedes a device's first work with a known launch was launched before the trace.
+    firsts: dict[tuple[int, ...], int] = {}
+    for own in work:
+        own = own.filter(own["launch_ns"].is_valid())
+        for device, rows in groups(integers(own, "rank"), integers(own, "device")).items():
+            first_ns = int(integers(own, "start_ns")[rows].min())
+            firsts[device] = min(firsts.get(device, first_ns), first_ns)
+    starts, is_later = integers(unplaced, "start_ns"), np.ones(unplaced.num_rows, bool)
+    for device, rows in groups(integers(unplaced, "rank"), integers(unplaced, "device")).items():
+        is_later[rows] = starts[rows] >= firsts.get(device, NULL)
+    return unplaced.filter(is_later)
 
 
 def _unplaced_ns(steps: pa.Table, unplaced: pa.Table) -> np.ndarray:
@@ -164,12 +202,17 @@ def _in_windows(bundle: Bundle, steps: pa.Table) -> np.ndarray:
     return is_inside
 
 
-def read_steps(bundle: Bundle, columns: list[str]) -> pa.Table:
-    """Read the steps with these columns, and with those that `gpu_times` needs."""
-    steps = bundle.table("steps", list(dict.fromkeys([*columns, *_TIMES, *STEP_COLUMNS])))
+def read_steps(bundle: Bundle, columns: list[str], kernels: pa.Table | None = None) -> pa.Table:
+    """Read the steps with these columns and those that `gpu_times` needs, in narrow types.
+
+    Pass the `kernels` if they have been read already.
+    """
+    steps = read_narrow(bundle, "steps", [*columns, *_TIMES, *STEP_COLUMNS])
     if steps.num_rows == 0:
         return steps
-    return with_traced_times(bundle, steps, bundle.table("kernels", [*WORK_COLUMNS, "source"]))
+    if kernels is None:
+        kernels = read_narrow(bundle, "kernels", [*WORK_COLUMNS, "source"])
+    return with_traced_times(bundle, steps, kernels)
 
 
 def gpu_times(steps: pa.Table) -> GpuTimes:

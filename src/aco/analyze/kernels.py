@@ -15,9 +15,10 @@ from aco.analyze.fingerprints.groups import (
 )
 from aco.analyze.fingerprints.labels import distinct_labels
 from aco.analyze.node_times import NODE_COLUMNS, with_own_durations, without_launch_times
-from aco.arrays.columns import NameTotal, in_phase, listed_totals, totals_by_name
+from aco.arrays.columns import NameTotal, listed_totals, totals_by_name
 from aco.arrays.intervals import Intervals
 from aco.store.bundle import Bundle
+from aco.store.narrow import read_narrow
 
 TOP = 20
 GROUP_COLUMNS = ["name", "phase", *NODE_COLUMNS]
@@ -68,7 +69,7 @@ def listed_kernels(totals: list[NameTotal]) -> Kernels:
 def kernel_groups(bundle: Bundle, rows: pa.Table | None = None) -> list[KernelGroup]:
     """Group the kernels by fingerprint. Pass the profiled kernels as `rows` if already read."""
     if rows is None:
-        rows = without_launch_times(in_phase(bundle.table("kernels", GROUP_COLUMNS), "profiled"))
+        rows = without_launch_times(read_narrow(bundle, "kernels", GROUP_COLUMNS, "profiled"))
     if rows.num_rows:
         return group_kernel_rows(with_own_durations(rows))
     return group_kernels(listed_totals(bundle.table("statistics"), "kernel"))

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from aco.analyze.code.open_steps import OpenStep
 from aco.analyze.gpu_time import GpuTime, GpuTimesByGroup, gpu_times_by_group
-from aco.arrays.columns import durations_ns, in_phase, largest_first
+from aco.arrays.columns import in_phase, largest_first, narrow_durations_ns
 from aco.arrays.grouped import Grouped, rounded
 from aco.arrays.integers import NULL, integers
 
@@ -64,6 +64,7 @@ class RowsByName(Mapping[str, pa.Table]):
         order = largest_first(column.dictionary, totals_ns)
         order = order[found.counts[order] > 0]
         self.table, self.groups, self.totals_ns = table, found.reordered(order), totals_ns[order]
+        self.times_ns = times_ns
         self.names: list[str] = column.dictionary.take(order).to_pylist()
 
     @cached_property
@@ -92,7 +93,8 @@ class RowsByName(Mapping[str, pa.Table]):
         """For each name, the sum of the column's known values, or NULL if it has none."""
         if self.table[column].null_count == self.table.num_rows:
             return np.full(len(self), NULL)
-        values = self.table[column].cast(pa.int64())
+        values = self.table[column]
+        values = values.cast(pa.int8()) if values.type == pa.bool_() else values
         is_known = self.groups.sums(np.asarray(values.is_valid())) > 0
         return np.where(is_known, self.groups.sums(values.fill_null(0).to_numpy()), NULL)
 
@@ -100,7 +102,7 @@ class RowsByName(Mapping[str, pa.Table]):
 def timed_steps_by_name(steps: pa.Table) -> RowsByName:
     """Warm-up and profiled steps are left out."""
     timed = in_phase(steps, "timed")
-    return RowsByName(timed, durations_ns(timed))
+    return RowsByName(timed, narrow_durations_ns(timed))
 
 
 def measure_steps(steps: pa.Table) -> Steps:
@@ -126,7 +128,7 @@ def gpu_times_of_names(steps: pa.Table, timed: RowsByName) -> tuple[GpuTimesByGr
 def measure_names(timed: RowsByName, on_gpu: GpuTimesByGroup) -> Steps:
     if not timed:
         return Steps(0, None, None, None, 0, [], name=None, by_name={})
-    groups, durations = timed.groups, durations_ns(timed.table)
+    groups, durations = timed.groups, timed.times_ns
     ranked = groups.ranked(durations)
     each = map(
         Latency,

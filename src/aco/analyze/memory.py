@@ -1,9 +1,13 @@
 """Steady growth of a process's memory, and the steps that it follows."""
 
+from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from aco.arrays.fits import fit_non_negative
 from aco.arrays.integers import NULL, groups, integers
@@ -23,6 +27,9 @@ _SWINGS = 2
 _MOST_NAMES, _NAMED_SHARE = 30, 0.15
 # Names whose counts correlate this well cannot be told apart.
 _TOGETHER = 0.995
+
+# Reads one process's steps, in pieces.
+_Steps = Callable[[], Iterator[pa.Table]]
 
 
 @dataclass(frozen=True)
@@ -67,26 +74,35 @@ def find_growth(bundle: Bundle) -> list[Growth]:
     }
     if not candidates:
         return []
-    steps = bundle.table("steps", ["name", "start_ns", "end_ns", "pid"]).drop_null()
     found = [
-        _growth(pid, times[rows], sizes[rows], steps.filter(integers(steps, "pid") == pid))
+        _growth(pid, times[rows], sizes[rows], partial(_steps_of, bundle, pid))
         for pid, rows in candidates.items()
     ]
     return sorted(filter(None, found), key=lambda growth: -growth.bytes_per_s)
 
 
-def _growth(pid: int, times: np.ndarray, sizes: np.ndarray, steps: pa.Table) -> Growth | None:
+def _steps_of(bundle: Bundle, pid: int) -> Iterator[pa.Table]:
+    for piece in bundle.pieces("steps", ["name", "start_ns", "end_ns", "pid"]):
+        if own := piece.filter(pc.equal(piece["pid"], pid)).drop_null():
+            yield own
+
+
+def _growth(pid: int, times: np.ndarray, sizes: np.ndarray, steps: _Steps) -> Growth | None:
     """Look for growth as steps pass, and failing that as time does."""
-    ends = np.sort(integers(steps, "end_ns"))
     # A process that has ended is sampled with no memory.
     times, sizes = times[sizes > 0], sizes[sizes > 0]
+    count, ended, bounds = 0, np.zeros(len(times), np.int64), list[int]()
+    for own in steps():
+        ends = np.sort(integers(own, "end_ns"))
+        count, ended = count + len(ends), ended + np.searchsorted(ends, times, "right")
+        bounds += [ends[0], ends[-1]]
     kept = None
-    if len(ends) >= _FEWEST_STEPS:
+    if count >= _FEWEST_STEPS:
         # Before the first step a program loads, and after the last one a leak rests.
-        during = np.flatnonzero((times >= ends[0]) & (times <= ends[-1]))
-        kept = _steady_part(during, np.searchsorted(ends, times[during], "right"), sizes)
+        during = np.flatnonzero((times >= min(bounds)) & (times <= max(bounds)))
+        kept = _steady_part(during, ended[during], sizes)
     if kept is None:
-        first = np.searchsorted(times, ends[0] if len(ends) else NULL)
+        first = np.searchsorted(times, min(bounds, default=NULL))
         kept = _steady_part(np.arange(first, len(times)), times[first:], sizes)
     if kept is None:
         return None
@@ -135,17 +151,37 @@ def _is_steady(shares: np.ndarray, sizes: np.ndarray) -> bool:
     )
 
 
-def _followed_steps(times: np.ndarray, sizes: np.ndarray, steps: pa.Table) -> list[GrowingStep]:
-    """Explain each interval's growth by its steps of each name, and by its length."""
-    if steps.num_rows == 0:
-        return []
-    names = steps["name"].combine_chunks()
-    middles = (integers(steps, "start_ns") + integers(steps, "end_ns")) // 2
+def _counts_between(times: np.ndarray, steps: _Steps) -> dict[str, np.ndarray]:
+    """For the commonest names, how many steps had their middle in each interval between times."""
+
+    def middles(rows: pa.Table) -> np.ndarray:
+        return np.asarray((integers(rows, "start_ns") + integers(rows, "end_ns")) // 2)
+
+    totals: Counter[str] = Counter()
+    for own in steps():
+        names, moments = own["name"].combine_chunks(), middles(own)
+        codes, is_inside = names.indices.to_numpy(), (moments >= times[0]) & (moments < times[-1])
+        used = np.flatnonzero(np.bincount(codes))
+        inside = np.bincount(codes[is_inside], minlength=len(names.dictionary))[used]
+        totals.update(
+            dict(zip(names.dictionary.take(used).to_pylist(), inside.tolist(), strict=True))
+        )
     counts = {
-        names.dictionary[code].as_py(): np.diff(np.searchsorted(np.sort(middles[rows]), times))
-        for (code,), rows in groups(np.asarray(names.indices)).items()
+        name: np.zeros(len(times) - 1, np.int64) for name, _ in totals.most_common(_MOST_NAMES)
     }
-    commonest = sorted(counts, key=lambda name: -counts[name].sum())[:_MOST_NAMES]
+    for own in steps():
+        for name, found in counts.items():
+            found += np.diff(
+                np.searchsorted(np.sort(middles(own.filter(pc.equal(own["name"], name)))), times)
+            )
+    return counts
+
+
+def _followed_steps(times: np.ndarray, sizes: np.ndarray, steps: _Steps) -> list[GrowingStep]:
+    """Explain each interval's growth by its steps of each name, and by its length."""
+    if not (counts := _counts_between(times, steps)):
+        return []
+    commonest = list(counts)
     columns = np.column_stack([*(counts[name] for name in commonest), np.diff(times)]).astype(float)
     amounts = fit_non_negative(columns, np.diff(sizes)) * columns.sum(axis=0)
     named = np.flatnonzero(amounts[:-1] >= max(_NAMED_SHARE * amounts.sum(), 1))

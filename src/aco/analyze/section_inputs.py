@@ -28,6 +28,7 @@ from aco.analyze.twin.roofline import Roofline, measure_roofline
 from aco.analyze.twin.workload import SessionWork, find_workload
 from aco.arrays.columns import in_phase
 from aco.store.bundle import Bundle
+from aco.store.narrow import read_narrow
 
 # The kernels table is large, so it is read once, with the columns of every analysis.
 _KERNEL_COLUMNS = (
@@ -46,6 +47,8 @@ class SectionInputs:
         self, bundle: Bundle, forensics: Forensics | None = None, whole: Bundle | None = None
     ) -> None:
         self.bundle, self.metadata, self.whole = bundle, bundle.metadata, whole
+        # First, so that the rows of all steps are not in memory twice.
+        self.steps_and_warnings = self._measure_steps()
         self.accounts: Accounts | None = open_accounts(bundle) if forensics is None else None
         if self.accounts:
             forensics = find_time_lost(self.accounts)
@@ -55,7 +58,7 @@ class SectionInputs:
     @cached_property
     def all_kernels(self) -> pa.Table:
         """Every row of the kernels table, also from the warm-up of `aco run`."""
-        return self.bundle.table("kernels", list(dict.fromkeys(_KERNEL_COLUMNS)))
+        return read_narrow(self.bundle, "kernels", [*_KERNEL_COLUMNS])
 
     @cached_property
     def kernels(self) -> pa.Table:
@@ -78,10 +81,8 @@ class SectionInputs:
     def gpu_samples(self) -> pa.Table:
         return self.bundle.table("gpu_events")
 
-    @cached_property
-    def steps_and_warnings(self) -> tuple[latency.Steps, list[str]]:
-        rows = self.bundle.table("steps", [*latency.COLUMNS, *gpu_time.STEP_COLUMNS])
-        rows = gpu_time.with_traced_times(self.bundle, rows, self.all_kernels)
+    def _measure_steps(self) -> tuple[latency.Steps, list[str]]:
+        rows = gpu_time.read_steps(self.bundle, latency.COLUMNS, self.all_kernels)
         return with_rollups(latency.measure_steps(rows), self.bundle.table("rollups"))
 
     @property

@@ -35,14 +35,14 @@ class StandingOut:
 
 
 def find_standing_out(
-    read_rows: Callable[[np.ndarray], pa.Table],
+    read_rows: Callable[[list[str], np.ndarray], pa.Table],
     step_ids: np.ndarray,
     like: LikeSteps,
     row: int,
     attributes: Mapping[str, Value],
     peers: np.ndarray,
 ) -> list[StandingOut]:
-    """Compare the step in `row` with its peers. `read_rows` gives some steps' attributes."""
+    """Compare the step in `row` with its peers. `read_rows` takes keys and steps' ids."""
     peers = peers[peers != row]
     if len(peers) < _FEWEST_PEERS:
         return []
@@ -56,11 +56,13 @@ def find_standing_out(
             np.percentile(sizes.columns[column][peers], 50, method="lower"),
         )
         found.append(StandingOut(sizes.keys[column], *map(_plain, values)))
-    rows = read_rows(ids if attributes else ids[:0])
+    keys = [key for key in attributes if key not in (*sizes.keys, *_NEVER)]
+    if not keys:
+        return found[:_SHOWN]
+    rows = read_rows(keys, ids)
     # Durations are more often the result of a slow step than its reason, so they come last.
-    for key, value in sorted(attributes.items(), key=lambda item: item[0].endswith("_ns")):
-        if key in (*sizes.keys, *_NEVER):
-            continue
+    for key in sorted(keys, key=lambda key: key.endswith("_ns")):
+        value = attributes[key]
         if isinstance(value, str):
             own = _as_label(key, value, attribute_texts(rows, key, ids), is_slow)
         elif isinstance(value, bool) or _ID.search(key) or key.endswith(("status", "code")):

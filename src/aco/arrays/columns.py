@@ -25,6 +25,17 @@ def durations_ns(rows: pa.Table) -> np.ndarray:
     return np.asarray(np.subtract(ends, starts, dtype=np.result_type(ends, starts, np.int64)))
 
 
+def narrow_durations_ns(rows: pa.Table) -> np.ndarray:
+    """As `durations_ns`, but 32 bits wide if twice the longest fits in that."""
+    found = np.empty(rows.num_rows, np.int32)
+    for own in batches(rows.num_rows):
+        durations = durations_ns(rows[own])
+        if durations.dtype.kind != "i" or np.abs(durations).max() >= 2**30:
+            return durations_ns(rows)
+        found[own] = durations
+    return found
+
+
 def timed_rows(rows: pa.Table) -> pa.Table:
     """Drop the rows that lack a time, or end before they start."""
     is_timed = pc.greater_equal(rows["end_ns"], rows["start_ns"])

@@ -29,7 +29,13 @@ class Grouped:
             if (key[1:] != key[:1]).any():
                 codes, count = _numbered(key)
                 if found.count > 1:
-                    codes, count = _numbered(found.codes.astype(np.int64) * count + codes)
+                    pairs = found.codes.astype(
+                        np.int32 if found.count * count < 2**31 else np.int64
+                    )
+                    pairs *= count
+                    pairs += codes
+                    del codes
+                    codes, count = _numbered(pairs)
                 found = cls(codes, count)
         return found
 
@@ -119,7 +125,9 @@ class Grouped:
         if self.count == 1:
             found[0] = function.reduce(values, initial=found[0], dtype=found.dtype)
         else:
-            function.at(found, self.codes, values.astype(found.dtype, copy=False))
+            for own in batches(len(values)):
+                codes = self.codes[own].astype(np.intp, copy=False)
+                function.at(found, codes, values[own].astype(found.dtype, copy=False))
         return found
 
     def medians(self, values: np.ndarray) -> np.ndarray:
@@ -156,11 +164,13 @@ class Ranked:
         """Sorts, in place, values that are already together by group."""
         # Groups of one size are the rows of a matrix, and a million values have few sizes.
         for (size,), alike in groups(np.diff(bounds)).items():
-            if len(alike) == 1:
-                values[bounds[alike[0]] :][:size].sort()
+            if len(alike) == 1 or size > 1000:
+                for first in bounds[alike].tolist():
+                    values[first : first + size].sort()
             elif size > 1:
-                places = bounds[alike, None] + np.arange(size)
-                values[places] = np.sort(values[places])
+                for own in batches(len(alike), max(_MANY_ROWS // size, 1)):
+                    places = bounds[alike[own], None] + np.arange(size)
+                    values[places] = np.sort(values[places])
         return cls(values, bounds)
 
     def percentiles(self, percent: float) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 NULL = np.iinfo(np.int64).min
 # Below this many rows, choosing a way to sort takes longer than sorting.
@@ -19,6 +20,9 @@ def integers(rows: pa.Table, column: str) -> np.ndarray:
         return np.broadcast_to(NULL, rows.num_rows)
     known = rows[column]
     if pa.types.is_integer(known.type) and known.type != pa.int64():
+        least, most = pc.min_max(known).values()
+        if least == most and not known.null_count:
+            return np.broadcast_to(np.int64(least.as_py()), rows.num_rows)
         known = known.cast(pa.int64())
     values: np.ndarray = (known.fill_null(NULL) if known.null_count else known).to_numpy()
     return values
@@ -27,6 +31,13 @@ def integers(rows: pa.Table, column: str) -> np.ndarray:
 def narrow_integers(rows: pa.Table, column: str) -> np.ndarray:
     """As `integers`, but a column without nulls keeps its type, and is not copied."""
     return integers(rows, column) if rows[column].null_count else rows[column].to_numpy()
+
+
+def taken(values: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+    """`values[rows]`, for indexes. If `integers` stored one value for all rows, so does this."""
+    if isinstance(rows, np.ndarray) and rows.ndim == 1 and values.strides == (0,) and len(values):
+        return np.broadcast_to(values[0], len(rows))
+    return np.asarray(values[rows])
 
 
 def type_for(values: np.ndarray) -> np.dtype:
@@ -117,7 +128,7 @@ def groups(*keys: np.ndarray) -> dict[tuple[int, ...], np.ndarray]:
     """Group rows by the keys. Maps each combination of values to its row numbers, in order."""
     if len(keys[0]) == 0:
         return {}
-    varying = [key for key in keys if (key != key[0]).any()]
+    varying = [key for key in keys if key.strides[0] and (key != key[0]).any()]
     order = stable_order(*varying[::-1]) if varying else np.arange(len(keys[0]))
     changes = np.zeros(len(order) - 1, bool)
     for key in varying:

@@ -16,12 +16,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from aco.arrays.integers import NULL, ascending, groups, looked_up, stable_order
+from aco.arrays.integers import NULL, ascending, batches, groups, looked_up, stable_order, taken
 
 _LIMITS = np.iinfo(np.int64)
 # Climbing from parent to parent is fastest for ordinary depths, but each level costs a pass over
 # all the open questions. The kernels of one graph launch can nest 100,000 deep.
 _MOST_CLIMBS = 32
+# Work on more intervals than this is done in batches, to keep its temporary arrays short.
+_MANY = 1 << 18
 
 
 class Bounds:
@@ -38,7 +40,7 @@ class Bounds:
         if isinstance(kept, np.ndarray) and kept.dtype == bool:
             # Applying a mask takes longer than finding its rows, and there are several arrays.
             kept = np.flatnonzero(kept)
-        return type(self)(*(getattr(self, name)[kept] for name in self.__dataclass_fields__))
+        return type(self)(*(taken(getattr(self, name), kept) for name in self.__dataclass_fields__))
 
     def followed_by(self, others: Sequence[Self]) -> Self:
         """These intervals and the others, in that order."""
@@ -64,11 +66,14 @@ class Intervals(Bounds):
     @classmethod
     def union(cls, starts: np.ndarray, ends: np.ndarray) -> Self:
         """The moments that lie in any of these intervals, which may overlap."""
-        is_real = ends > starts
+        if not (is_real := ends > starts).all():
+            starts, ends = starts[is_real], ends[is_real]
         # Starts and ends can be sorted apart: a gap is where the nth end precedes the next start.
-        starts, ends = ascending(starts[is_real]), ascending(ends[is_real])
+        starts, ends = ascending(starts), ascending(ends)
         is_edge = np.ones(len(starts) + 1, bool)
         is_edge[1:-1] = starts[1:] > ends[:-1]
+        if is_edge.all() and not (starts.flags.writeable or ends.flags.writeable):
+            return cls(starts, ends)
         return cls(starts[is_edge[:-1]], ends[is_edge[1:]])
 
     def __or__(self, other: "Intervals") -> "Intervals":
@@ -81,6 +86,11 @@ class Intervals(Bounds):
     def __and__(self, other: "Intervals") -> "Intervals":
         if len(other) < len(self):
             return other & self
+        if len(self) == 1 and self.starts[0] <= other.starts[0] and self.ends[0] >= other.ends[-1]:
+            return other
+        if len(self) > _MANY:
+            parts = [self[own] & other for own in batches(len(self), _MANY)]
+            return parts[0].followed_by(parts[1:])
         firsts = np.searchsorted(other.ends, self.starts, "right")
         counts = np.searchsorted(other.starts, self.ends, "left") - firsts
         own, theirs = _index_ranges(firsts, counts)
@@ -115,11 +125,18 @@ class Intervals(Bounds):
         """How much time of each given interval lies in this set."""
         if not self:
             return np.zeros(len(starts), np.int64)
-        totals, moments = np.append(0, np.cumsum(self.lengths)), np.stack([starts, ends])
-        begun = np.searchsorted(self.starts, moments, "right")
-        to_come = np.where(begun > 0, np.maximum(self.ends[begun - 1] - moments, 0), 0)
-        before, until = totals[begun] - to_come
-        return np.asarray(until - before)
+        totals, found = (
+            np.zeros(len(self) + 1, np.int64),
+            np.empty(len(starts), np.result_type(starts, ends, np.int64)),
+        )
+        np.cumsum(np.subtract(self.ends, self.starts, totals[1:]), out=totals[1:])
+        for own in batches(len(starts), _MANY):
+            moments = np.stack([starts[own], ends[own]])
+            begun = np.searchsorted(self.starts, moments, "right")
+            to_come = np.where(begun > 0, np.maximum(self.ends[begun - 1] - moments, 0), 0)
+            before, until = totals[begun] - to_come
+            found[own] = until - before
+        return found
 
 
 NEVER = Intervals(np.empty(0, np.int64), np.empty(0, np.int64))

@@ -13,9 +13,9 @@ from itertools import compress
 import numpy as np
 
 from aco.analyze.like_steps import Sizes
-from aco.arrays.fits import cost_of, fit_costs
-from aco.arrays.grouped import Grouped, sliced
-from aco.arrays.integers import stable_order
+from aco.arrays.fits import cost_of, evenly_spaced, fit_costs
+from aco.arrays.grouped import Grouped, Ranked, sliced
+from aco.arrays.integers import batches, narrowed, stable_order
 
 # By label: the number of steps, and their median time.
 Cells = Mapping[str, tuple[int, float]]
@@ -69,9 +69,16 @@ def _cells_of(
     sizes: Sizes, times_ns: np.ndarray, runs: Grouped
 ) -> tuple[list[dict[str, tuple[int, float]]], np.ndarray]:
     """Each run's cells, and the time of its steps if each took the median of its like."""
-    phases, values = Grouped.of(runs.codes, sizes.phases), sizes.values
-    centres, costs = _centres(values, phases), fit_costs(values, times_ns, phases)
-    fitted_ns = cost_of(values, costs[phases.codes])
+    # Steps of one run with the same phase and sizes are alike in all but their times.
+    steps = Grouped.of(runs.codes, sizes.phases, *sizes.columns)
+    examples = np.empty(steps.count, np.int64)
+    for own in batches(len(times_ns)):
+        examples[steps.codes[own]] = np.arange(own.start, own.stop)
+    phases = Grouped.of(runs.codes[examples], sizes.phases[examples])
+    rows = evenly_spaced(Grouped(narrowed(phases.codes)[steps.codes], phases.count))
+    costs = fit_costs(sizes[rows].values, times_ns[rows], phases[steps.codes[rows]])
+    sizes, runs = sizes[examples], runs[examples]
+    centres, fitted_ns = _centres(sizes.values, phases), cost_of(sizes.values, costs[phases.codes])
     kinds = Grouped.of(sizes.phases, *centres.T)
     labels = np.array(
         [
@@ -85,15 +92,22 @@ def _cells_of(
     cells = Grouped.of(runs.codes, kinds.codes)
     owners, kind = Grouped(cells.any_of(runs.codes), runs.count), cells.any_of(kinds.codes)
     # Each time is scaled to the centre of its band, since traffic also shifts within one.
-    factors = cells.medians(times_ns / fitted_ns)
+    by_cell = Grouped(narrowed(cells.codes)[steps.codes], cells.count)
+    ratios, counts = np.empty(len(times_ns)), by_cell.counts
+    for own in batches(len(ratios)):
+        rows = by_cell.order[own]
+        ratios[own] = times_ns[rows] / fitted_ns[steps.codes[rows]]
+    factors = Ranked.sorting(ratios, by_cell.bounds).percentiles(50)
     centred_ns = cost_of(kinds.any_of(centres)[kind], costs[cells.any_of(phases.codes)])
     medians_ns = (factors * centred_ns).round(1)
-    usual_ns = owners.sums(cells.sums(fitted_ns) * np.where(cells.counts >= _FEW_STEPS, factors, 1))
+    usual_ns = owners.sums(
+        cells.sums(fitted_ns * steps.counts) * np.where(counts >= _FEW_STEPS, factors, 1)
+    )
 
-    kept = np.lexsort((-cells.counts * np.sqrt(medians_ns), owners.codes))
+    kept = np.lexsort((-counts * np.sqrt(medians_ns), owners.codes))
     kept = kept[np.arange(cells.count) - owners.bounds[owners.codes[kept]] < _MOST_CELLS]
     kept = kept[stable_order(owners.codes[kept], np.argsort(np.argsort(labels))[kind[kept]])]
-    figures = zip(cells.counts[kept].tolist(), medians_ns[kept].tolist(), strict=True)
+    figures = zip(counts[kept].tolist(), medians_ns[kept].tolist(), strict=True)
     pairs = [*zip(labels[kind[kept]].tolist(), figures, strict=True)]
     return [*map(dict, sliced(pairs, owners[kept].bounds))], usual_ns
 

@@ -33,11 +33,9 @@ def attribute_rows(
 ) -> pa.Table:
     """The rows of `attributes` that belong to steps: all, or those of some keys or some steps."""
     wanted = pc.field("span_id").is_null()
-    if keys is None:
-        return _rows(bundle, wanted, None if step_ids is None else ("step_id", _among(step_ids)))
     if step_ids is not None:
         wanted &= pc.field("step_id").isin(pa.array(step_ids, pa.int64()))
-    return _rows(bundle, wanted, ("key", _with_keys(keys)))
+    return _rows(bundle, wanted, None if keys is None else ("key", _with_keys(keys)))
 
 
 def keys_among(bundle: Bundle, keys: Iterable[str]) -> set[str]:

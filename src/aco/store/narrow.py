@@ -11,6 +11,8 @@ from aco.store.bundle import Bundle
 from aco.store.conform import conform
 
 _NULLS_A_CHUNK = 1 << 18
+# Times are added and subtracted everywhere, so they stay wide even if a trace counts from 0.
+_MOMENTS = ("start_ns", "end_ns", "launch_ns")
 
 
 def pieces_in_phase(
@@ -40,7 +42,7 @@ def gathered(pieces: Iterable[pa.Table], expected_rows: int, empty: pa.Table) ->
 
     `empty` has their columns and no rows. Text must be dictionary-encoded.
     """
-    columns = {own.name: _Column(own.type, expected_rows) for own in empty.schema}
+    columns = {own.name: _Column(own, expected_rows) for own in empty.schema}
     for piece in pieces:
         for name, column in columns.items():
             for chunk in piece[name].chunks:
@@ -51,10 +53,12 @@ def gathered(pieces: Iterable[pa.Table], expected_rows: int, empty: pa.Table) ->
 class _Column:
     """A column that is filled in place. Memory that is never written to takes up no room."""
 
-    def __init__(self, kind: pa.DataType, expected_rows: int) -> None:
+    def __init__(self, field: pa.Field, expected_rows: int) -> None:
+        kind = field.type
         self._kind, self._count, self._null_count = kind, 0, 0
         self._texts: dict[bytes, int] = {}
-        self._values = np.zeros(expected_rows, float if pa.types.is_floating(kind) else np.int8)
+        least = np.int64 if field.name in _MOMENTS else np.int8
+        self._values = np.zeros(expected_rows, float if pa.types.is_floating(kind) else least)
         # None for as long as all rows are null, or none is.
         self._is_null: np.ndarray | None = None
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -23,9 +24,10 @@ from aco.analyze.time_lost.accounts import Accounts
 from aco.analyze.twin.estimates import launch_gaps
 from aco.analyze.twin.roofline import Bound
 from aco.analyze.twin.workload import KernelSet, SessionWork
-from aco.arrays.columns import NameTotal, threads_of
+from aco.arrays.columns import THREAD, NameTotal, threads_of
 from aco.arrays.integers import groups, integers
 from aco.store.bundle import Bundle
+from aco.store.narrow import read_narrow
 
 # A workload repeats itself, so this many pieces from its middle stand for all.
 _MOST_PIECES = 100_000
@@ -142,7 +144,6 @@ class Evidence:
     workload: SessionWork
     sequence: Sequence | None
     basis_ns: int
-    steps: pa.Table
     # These two are without set-up and tear-down, and None where gaps cannot be judged.
     device_time: DeviceTime | None
     charged: ChargedDevices | None
@@ -152,6 +153,10 @@ class Evidence:
     listed: list[KernelSet]
     # The kernels or operators whose limit is not known, most time first.
     unknown_limits: list[NameTotal]
+
+    @cached_property
+    def steps(self) -> pa.Table:
+        return read_narrow(self.bundle, "steps", ["start_ns", "end_ns", *THREAD], "profiled")
 
 
 def sequence_of(

@@ -15,9 +15,10 @@ from aco.analyze.attribution.layers import LayerTree, layers_around, layers_of_s
 from aco.analyze.attribution.replays import find_replayed, infer_operators
 from aco.analyze.attribution.results import Attribution, Graph
 from aco.analyze.device_time.devices import are_onnx_nodes
-from aco.arrays.columns import durations_ns, in_phase
+from aco.arrays.columns import durations_ns
 from aco.arrays.integers import NULL, integers, nullable
 from aco.store.bundle import Bundle
+from aco.store.narrow import read_narrow
 
 CHAIN_COLUMNS = ["name", "start_ns", "end_ns", "source", "span_id", *launches.KERNEL_COLUMNS]
 _COPIED = ["name", "start_ns", "end_ns", "rank", "pid", "correlation_id"]
@@ -91,7 +92,7 @@ def attribute_kernels(bundle: Bundle, kernels: pa.Table, links: Links) -> tuple[
     graphs: list[Graph] = []
     targets: list[Target] = []
     chosen = np.full(kernels.num_rows, NONE, np.int32)
-    steps = in_phase(bundle.table("steps", ["name", "start_ns", "pid", "phase"]), "profiled")
+    steps = read_narrow(bundle, "steps", ["name", "start_ns", "pid"], "profiled")
     if operators.names and (executions := read_executions(bundle, steps)):
         runs = executions.of_operators(links.operator_rows)
         is_node = are_onnx_nodes(kernels)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from aco.analyze.attribution.span_pieces import span_pieces
 from aco.arrays.columns import THREAD, NameTotal, durations_ns, sums, totals_by_name
 from aco.arrays.integers import integers
 from aco.store.bundle import Bundle
+from aco.store.narrow import pieces_in_phase
 
 
 def attribute_host_time(bundle: Bundle) -> Attribution | None:
@@ -59,7 +61,7 @@ def _sums_of_spans(
     times_ns: Counter[int] = Counter()
 
     def flat_pieces() -> Iterator[pa.Table]:
-        for piece in span_pieces(bundle):
+        for piece in span_pieces(partial(pieces_in_phase, bundle, "spans", phase="timed")):
             layers = tree.of_nested(Labels.of_column(piece.names), piece.parents)
             for layer, count, time_ns in sums_by(piece.own_ns, layers[: len(piece.own_ns)]):
                 calls[layer] += count

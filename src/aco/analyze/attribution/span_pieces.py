@@ -4,8 +4,9 @@ Most spans are stored near their parents. Only the parents that have a child in 
 their ancestors, are held throughout.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -16,10 +17,12 @@ from aco.arrays.ids import IdIndex, IdSet, rows_with
 from aco.arrays.integers import NULL, integers
 from aco.store.bundle import Bundle
 from aco.store.conform import conform
-from aco.store.narrow import pieces_in_phase
 
 _LINKS = ["name", "span_id", "parent_id"]
 _TIMES = ["start_ns", "end_ns"]
+
+# Reads the spans with at least these columns, in the same pieces each time.
+SpanReader = Callable[[list[str]], Iterator[pa.Table]]
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,11 @@ class SpanPiece:
     own_ns: np.ndarray
 
 
-def span_pieces(bundle: Bundle) -> Iterator[SpanPiece]:
-    """The timed spans, piece by piece."""
-    far_ids, far_ns = _far_parents(bundle, "timed")
-    far, outer = IdIndex(far_ids), _with_ancestors(bundle, "timed", IdSet([far_ids]))
+def span_pieces(read: SpanReader) -> Iterator[SpanPiece]:
+    far_ids, far_ns = _far_parents(read)
+    far, outer = IdIndex(far_ids), _with_ancestors(read, IdSet([far_ids]))
     outer_index, outer_parents = IdIndex(integers(outer, "span_id")), _parents(outer)
-    for piece in pieces_in_phase(bundle, "spans", [*_LINKS, *_TIMES], "timed"):
+    for piece in read([*_LINKS, *_TIMES]):
         parents, parent_ids = _parents(piece), integers(piece, "parent_id")
         as_far = far.rows_of(integers(piece, "span_id"))
         is_nested = (parent_ids != NULL) | (as_far != NONE)
@@ -73,17 +75,18 @@ def span_pieces(bundle: Bundle) -> Iterator[SpanPiece]:
 
 def spans_around(bundle: Bundle, span_ids: np.ndarray) -> pa.Table:
     """The names and ids of at least these spans and their ancestors."""
-    return _with_ancestors(bundle, None, IdSet([span_ids, _far_parents(bundle, None)[0]]))
+    read = partial(bundle.pieces, "spans")
+    return _with_ancestors(read, IdSet([span_ids, _far_parents(read)[0]]))
 
 
 def _parents(spans: pa.Table) -> np.ndarray:
     return rows_with(integers(spans, "span_id"), integers(spans, "parent_id"))
 
 
-def _far_parents(bundle: Bundle, phase: str | None) -> tuple[np.ndarray, np.ndarray]:
+def _far_parents(read: SpanReader) -> tuple[np.ndarray, np.ndarray]:
     """The parents that are not in the piece of a child of theirs, and the time of such children."""
     found = [(np.empty(0, np.int64), np.empty(0, np.int64))]
-    for piece in pieces_in_phase(bundle, "spans", [*_LINKS[1:], *_TIMES], phase):
+    for piece in read([*_LINKS[1:], *_TIMES]):
         if piece["parent_id"].null_count < piece.num_rows:
             parent_ids = integers(piece, "parent_id")
             is_far = (parent_ids != NULL) & (_parents(piece) == NONE)
@@ -96,12 +99,12 @@ def _summed(ids: np.ndarray, times_ns: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return distinct, sums(places, times_ns, len(distinct))
 
 
-def _with_ancestors(bundle: Bundle, phase: str | None, wanted: IdSet) -> pa.Table:
+def _with_ancestors(read: SpanReader, wanted: IdSet) -> pa.Table:
     """The wanted spans, and those of their ancestors that are in the same piece."""
     kept = [conform("spans", pa.table({}), _LINKS)]
-    for piece in pieces_in_phase(bundle, "spans", _LINKS, phase) if wanted else ():
+    for piece in read(_LINKS) if wanted else ():
         if len(rows := np.flatnonzero(wanted.holds(integers(piece, "span_id")))):
-            kept.append(piece.take(_and_ancestors(_parents(piece), rows)))
+            kept.append(piece.select(_LINKS).take(_and_ancestors(_parents(piece), rows)))
     return pa.concat_tables(kept).combine_chunks()
 
 

@@ -37,11 +37,12 @@ from aco.analyze.time_lost.accounts import Accounts
 from aco.analyze.time_lost.findings import Forensics
 from aco.analyze.twin.roofline import Bound
 from aco.analyze.twin.workload import KernelSet, SessionWork
-from aco.arrays.columns import THREAD, in_phase, listed_totals, threads_of
+from aco.arrays.columns import THREAD, listed_totals, threads_of
 from aco.arrays.integers import groups, integers
 from aco.arrays.intervals import Intervals
 from aco.store.bundle import Bundle
 from aco.store.kinds import policy_of
+from aco.store.narrow import pieces_in_phase, read_narrow
 
 _SERIALISED = "counting runs one kernel at a time, so the gaps between them mean nothing"
 
@@ -100,7 +101,7 @@ def diagnose(
         reasons |= dict.fromkeys(("lts", "gpu_active_ratio"), _SERIALISED)
     metrics = replace(metrics, ctx_switches=ctx_switches)
 
-    policy, steps = policy_of(bundle.metadata.kind), _read_steps(bundle)
+    policy = policy_of(bundle.metadata.kind)
     is_judged = np.ones(workload.pieces.rows.num_rows, bool)
     loops, gaps, work_ns = charged, None, 0
     if mix.total_ns and device_time is None:
@@ -120,14 +121,15 @@ def diagnose(
         work_ns = 0 if may_use_gpu else running_ns(forensics)
     elif workload.total_ns and workload.basis != "kernels" and not may_use_gpu:
         judged = mix_on_cpu(workload)
-        found = classify_operators(judged, _time_in(steps))
+        found = classify_operators(judged, _time_in_steps(bundle))
         work_ns = judged.total_ns
         if only_launched(workload):
             found, work_ns = as_launches(found), 0
     else:
-        found = without_evidence(policy, may_use_gpu, has_steps=steps.num_rows > 0)
+        has_steps = any(pieces_in_phase(bundle, "steps", ["start_ns"], "profiled"))
+        found = without_evidence(policy, may_use_gpu, has_steps)
         if workload.untraced:
-            found = replace(found, basis_ns=_time_in(steps) or None)
+            found = replace(found, basis_ns=_time_in_steps(bundle) or None)
 
     evidence = Evidence(
         bundle=bundle,
@@ -135,7 +137,6 @@ def diagnose(
         workload=workload,
         sequence=sequence_of(bundle, workload, chain, is_judged, work_ns),
         basis_ns=found.basis_ns or 0,
-        steps=steps,
         device_time=gaps,
         charged=loops if gaps else None,
         counters=counters,
@@ -149,12 +150,9 @@ def diagnose(
     return Diagnosis(device_time, metrics, bottleneck, reasons, counters, measured, charged)
 
 
-def _read_steps(bundle: Bundle) -> pa.Table:
-    return in_phase(bundle.table("steps", ["start_ns", "end_ns", "phase", *THREAD]), "profiled")
-
-
-def _time_in(steps: pa.Table) -> int:
+def _time_in_steps(bundle: Bundle) -> int:
     """The time for which a step was open, summed over threads."""
+    steps = read_narrow(bundle, "steps", ["start_ns", "end_ns", *THREAD], "profiled")
     starts, ends = integers(steps, "start_ns"), integers(steps, "end_ns")
     threads = groups(*threads_of(steps)).values()
     return sum(Intervals.union(starts[own], ends[own]).total_ns for own in threads)

@@ -6,9 +6,8 @@ import numpy as np
 
 from aco.analyze.advice.item import Advice
 from aco.analyze.bottleneck.classify import Bottleneck
-from aco.arrays.columns import durations_ns
-from aco.arrays.integers import integers
-from aco.store.attributes import attribute_numbers, attribute_rows
+from aco.analyze.step_rows import read_step_rows
+from aco.store.attributes import keys_among, read_numbers
 from aco.store.bundle import Bundle
 
 _LISTED_SHARE, _DECIDING_SHARE = 0.1, 0.5
@@ -29,16 +28,12 @@ _WAITS = {
 
 def with_request_waits(bundle: Bundle, found: Bottleneck) -> Bottleneck:
     """The advice has no saving: `basis_ns` is the engine's time, and these waits lie outside it."""
-    rows = attribute_rows(bundle, [key for key, _, _ in _WAITS.values()])
-    if rows.num_rows == 0:
+    if not keys_among(bundle, [key for key, _, _ in _WAITS.values()]):
         return found
-    steps = bundle.table("steps", ["step_id", "start_ns", "end_ns"])
-    waits = {
-        cause: attribute_numbers(rows, key, integers(steps, "step_id"))
-        for cause, (key, _, _) in _WAITS.items()
-    }
-    lengths_ns = durations_ns(steps)
-    whole_ns = max(lengths_ns[~np.isnan(list(waits.values())).all(axis=0)].sum(), 1)
+    steps = read_step_rows(bundle, None)
+    waits = {cause: read_numbers(bundle, key, steps.ids) for cause, (key, _, _) in _WAITS.items()}
+    lengths_ns = steps.lengths
+    whole_ns = max(lengths_ns[~np.all([*map(np.isnan, waits.values())], axis=0)].sum(), 1)
     shares = {
         cause: float(np.nansum(np.clip(own, 0, lengths_ns)) / whole_ns)
         for cause, own in waits.items()

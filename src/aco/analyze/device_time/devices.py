@@ -13,11 +13,12 @@ from aco.analyze.device_time.loop import find_loop
 from aco.analyze.device_time.passes import find_passes
 from aco.analyze.fingerprints import fingerprint, is_collective
 from aco.arrays.columns import by_text, in_phase
-from aco.arrays.integers import NULL, groups, integers, otherwise
+from aco.arrays.integers import NULL, groups, integers, otherwise, stable_order
 from aco.arrays.intervals import NEVER, Bounds, Intervals
 from aco.store.bundle import Bundle
 from aco.store.conform import conform
 from aco.store.kinds import policy_of
+from aco.store.narrow import gathered
 from aco.store.providers import is_on_the_cpu
 from aco.store.schema import NODE_SOURCE
 
@@ -126,7 +127,14 @@ def find_devices(bundle: Bundle, kernels: pa.Table, copies: pa.Table) -> Iterato
             is_own = is_live or (pid != NULL and (rank, pid, device) in addresses)
             own = addresses.get((rank, pid, device)) or (pid, device)
             found[rank, own if is_own else device].append(members)
-        return {key: np.concatenate(parts) for key, parts in found.items()}
+        return {
+            key: np.concatenate(parts) if parts[1:] else parts[0] for key, parts in found.items()
+        }
+
+    def in_order(rows: np.ndarray) -> np.ndarray | slice:
+        """Sorts a device's rows by start. If that is the whole table, its columns need no copy."""
+        rows = rows[stable_order(work.starts[rows])]
+        return slice(None) if len(rows) == len(work) and (rows[1:] > rows[:-1]).all() else rows
 
     work, moves = work_of(kernels), work_of(copies)
     codes = kernels["name"].combine_chunks().indices.to_numpy()
@@ -143,9 +151,8 @@ def find_devices(bundle: Bundle, kernels: pa.Table, copies: pa.Table) -> Iterato
     copies_of = by_device(copies)
     scope = _LiveScope(bundle) if is_live else None
     cycles = bundle.table("kernel_windows", ["start_ns", "end_ns"])
-    for key, rows in by_device(kernels).items():
-        rows = rows[np.argsort(work.starts[rows], kind="stable")]
-        own, moved = work[rows], copies_of.get(key, rows[:0])
+    for key, rows in {key: in_order(own) for key, own in by_device(kernels).items()}.items():
+        own, moved = work[rows], copies_of.get(key, np.arange(0))
         window = Intervals.union(own.starts[:1], own.ends.max(keepdims=True))
         if scope:
             window = scope.narrow(window, own, step_ids[rows] != NULL)
@@ -157,7 +164,7 @@ def find_devices(bundle: Bundle, kernels: pa.Table, copies: pa.Table) -> Iterato
         yield DeviceActivity(
             rank=_known(own.ranks[0]),
             pid=_known(own.pids[0]) if is_live and not is_shared else None,
-            device=_known(numbers[rows[0]]),
+            device=_known(numbers[rows][0]),
             kernels=own,
             name_codes=codes[rows],
             step_ids=step_ids[rows],
@@ -180,23 +187,26 @@ class _LiveScope:
 
     def __init__(self, bundle: Bundle) -> None:
         columns = ["start_ns", "end_ns", "pid", "phase"]
-        steps = [bundle.table(name, columns) for name in ("steps", "open_steps")]
-        self._steps = in_phase(pa.concat_tables(steps), "profiled")
+        pieces = (own for name in ("steps", "open_steps") for own in bundle.pieces(name, columns))
+        steps = gathered(pieces, bundle.row_count("steps"), conform("steps", pa.table({}), columns))
+        self._steps = in_phase(steps, "profiled")
         self._windows = bundle.table("kernel_windows")
 
     def narrow(self, window: Intervals, kernels: DeviceWork, has_step: np.ndarray) -> Intervals:
         """Cut a window down to those times, so that a wait for requests is not a gap."""
         if not window:
             return NEVER
-        pids = pa.array(np.unique(kernels.pids))
+        pids = pc.unique(kernels.pids)
 
         def of_the_processes(rows: pa.Table) -> Intervals:
-            rows = rows.filter(pc.is_in(rows["pid"].fill_null(NULL), pids))
+            rows = rows.filter(pc.is_in(integers(rows, "pid"), pids))
             ends = otherwise(integers(rows, "end_ns"), int(window.ends[0]))
             return Intervals.union(integers(rows, "start_ns"), ends)
 
         stepping, traced = of_the_processes(self._steps), of_the_processes(self._windows)
         # A program that marks no steps around its kernels does not tell when it had work.
-        if active := window & (stepping | kernels[has_step].pending):
+        if active := window & (
+            stepping | (kernels if has_step.all() else kernels[has_step]).pending
+        ):
             window = active
         return window & (traced | kernels.pending) if traced else window

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from aco.analyze.device_time.devices import DeviceActivity
+from aco.analyze.device_time.devices import DeviceActivity, DeviceWork
 from aco.analyze.device_time.host import LaunchingThread, ThreadKey
-from aco.arrays.integers import NULL, groups, looked_up
+from aco.arrays.integers import NULL, groups, looked_up, taken
 from aco.arrays.intervals import NEVER, Intervals
 
 LONG_GAP_NS = 1_000_000
@@ -36,13 +36,8 @@ def charge_gaps(
     `elsewhere` is the time in which another device of the same process was busy.
     """
     kernels = device.kernels
-    reached = np.maximum.accumulate(kernels.ends)[:-1]
-    # The kernel that ends each gap.
-    nexts = np.flatnonzero(kernels.starts[1:] > reached) + 1
-    gaps = Intervals(reached[nexts - 1], kernels.starts[nexts])
-    keys = (column[nexts] for column in (kernels.ranks, kernels.pids, kernels.tids))
-    for key, rows in groups(*keys).items():
-        own, launches, thread = gaps[rows], kernels.launches[nexts[rows]], threads[key]
+    for key, own, launches in _gaps_by_thread(kernels):
+        thread = threads[key]
         rest = own & device.window
         for reason, moments in _candidate_causes(device, own, launches, thread, elsewhere):
             if idle := rest & moments:
@@ -50,6 +45,20 @@ def charge_gaps(
                 rest -= moments
         if rest:
             yield Charge(key, "launch", rest)
+
+
+def _gaps_by_thread(kernels: DeviceWork) -> list[tuple[ThreadKey, Intervals, np.ndarray]]:
+    """The gaps that each thread's kernels ended, and when it launched those kernels."""
+    reached = np.maximum.accumulate(kernels.ends)
+    # The kernel before each gap, and then the one that ends it.
+    nexts = np.flatnonzero(kernels.starts[1:] > reached[:-1])
+    reached = reached[nexts]
+    nexts += 1
+    gaps, launches = Intervals(reached, kernels.starts[nexts]), taken(kernels.launches, nexts)
+    threads = groups(*(taken(own, nexts) for own in (kernels.ranks, kernels.pids, kernels.tids)))
+    if len(threads) == 1:
+        return [(key, gaps, launches) for key in threads]
+    return [(key, gaps[rows], launches[rows]) for key, rows in threads.items()]
 
 
 def _candidate_causes(

@@ -196,9 +196,9 @@ class Evidence:
     def like(self) -> LikeSteps:
         return read_like_steps(self.bundle, self.steps)
 
-    def attributes_of(self, step_ids: np.ndarray) -> pa.Table:
-        """The rows of these steps' attributes."""
-        return attribute_rows(self._with_attributes, step_ids=step_ids)
+    def attributes_of(self, keys: list[str], step_ids: np.ndarray) -> pa.Table:
+        """The rows of these attributes of these steps."""
+        return attribute_rows(self._with_attributes, keys, step_ids)
 
     @cached_property
     def _with_attributes(self) -> Bundle:

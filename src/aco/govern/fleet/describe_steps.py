@@ -10,14 +10,14 @@ from aco.analyze.latency import RowsByName
 from aco.analyze.like_steps import read_sizes
 from aco.analyze.pace import why_pace_is_unknown
 from aco.analyze.rollups import merged_histograms, rollups_by_name, with_rollups
-from aco.arrays.columns import durations_ns
 from aco.arrays.grouped import rounded
 from aco.arrays.grouped_histograms import Histograms
 from aco.arrays.histogram import bucket_of
-from aco.arrays.integers import NULL, integers
+from aco.arrays.integers import NULL, batches, integers
 from aco.govern.traffic import MOST_ROWS_SHARE, as_text, traffic_of
 from aco.store.bundle import Bundle
 from aco.store.lake.entries import StepEntry
+from aco.store.narrow import read_narrow
 
 # The tables that give a step's GPU time where its kernels were traced.
 TRACED_WORK = ("kernels", "copies", "kernel_windows")
@@ -27,14 +27,14 @@ _Spreads = dict[str, tuple[Any, ...]]
 
 
 def has_traced_work(bundle: Bundle) -> bool:
-    ends = bundle.table("steps", ["device_end_ns"])["device_end_ns"]
-    return bool(ends.null_count < len(ends))
+    pieces = bundle.pieces("steps", ["device_end_ns"])
+    return any(own["device_end_ns"].null_count < own.num_rows for own in pieces)
 
 
 def describe_steps(bundle: Bundle) -> list[StepEntry]:
-    rows = bundle.table("steps", [*latency.COLUMNS, *gpu_time.STEP_COLUMNS, "items"])
+    rows = read_narrow(bundle, "steps", [*latency.COLUMNS, *gpu_time.STEP_COLUMNS, "items"])
     if rows["device_end_ns"].null_count < rows.num_rows:
-        kernels = bundle.table("kernels", [*gpu_time.WORK_COLUMNS, "source"])
+        kernels = read_narrow(bundle, "kernels", [*gpu_time.WORK_COLUMNS, "source"])
         rows = gpu_time.with_traced_times(bundle, rows, kernels)
     rollups, timed = bundle.table("rollups"), latency.timed_steps_by_name(rows)
     on_gpu, gpu_rows = latency.gpu_times_of_names(rows, timed)
@@ -77,7 +77,7 @@ def describe_steps(bundle: Bundle) -> list[StepEntry]:
 
 def _traffic(bundle: Bundle, timed: RowsByName) -> dict[str, tuple[str | None, str | None]]:
     """Each name's cells as text: by host time, and by the longer of host time and GPU time."""
-    sizes, durations = read_sizes(bundle, timed.table), durations_ns(timed.table)
+    sizes, durations = read_sizes(bundle, timed.table), timed.times_ns
     on_host = traffic_of(sizes, durations, timed.groups)
     found = gpu_time.gpu_times_by_group(timed.table, timed.groups)
     rows = np.flatnonzero(found.weights)
@@ -90,9 +90,16 @@ def _traffic(bundle: Bundle, timed: RowsByName) -> dict[str, tuple[str | None, s
 def _from_rows(timed: RowsByName, on_gpu: gpu_time.GpuTimesByGroup, gpu_rows: pa.Table) -> _Spreads:
     rows = on_gpu.each_step()
     groups, gpu_ns = on_gpu.groups[rows], on_gpu.times_ns[rows]
-    host = Histograms.summed(timed.groups, bucket_of(durations_ns(timed.table)))
+    host = Histograms.summed(timed.groups, _buckets(timed.times_ns))
     medians_ns = latency.run_medians_ns(groups, integers(gpu_rows, "run")[rows], gpu_ns)
-    return _spreads(timed, host, Histograms.summed(groups, bucket_of(gpu_ns)), medians_ns)
+    return _spreads(timed, host, Histograms.summed(groups, _buckets(gpu_ns)), medians_ns)
+
+
+def _buckets(times_ns: np.ndarray) -> np.ndarray:
+    found = np.empty(len(times_ns), np.int16)
+    for own in batches(len(found)):
+        found[own] = bucket_of(times_ns[own])
+    return found
 
 
 def _from_rollups(rolled: RowsByName) -> _Spreads:

@@ -14,15 +14,15 @@ from aco.analyze import gpu_time
 from aco.analyze.latency import timed_steps_by_name
 from aco.analyze.like_steps import STEP_COLUMNS, read_sizes
 from aco.analyze.rollups import merged_histograms, rollups_by_name
-from aco.arrays.columns import durations_ns, in_phase
 from aco.arrays.grouped import Grouped, Ranked, sliced
 from aco.arrays.grouped_histograms import Histograms
 from aco.arrays.histogram import bounds_ns
-from aco.arrays.integers import NULL, integers, otherwise
+from aco.arrays.integers import NULL, integers, narrow_integers, otherwise
 from aco.govern.traffic import MOST_ROWS_SHARE, Traffic, traffic_of
 from aco.store.bundle import Bundle
 from aco.store.kinds import policy_of
 from aco.store.metadata import ENVIRONMENT_FILE
+from aco.store.narrow import pieces_in_phase, read_narrow
 
 # The name of the one step that stands for a trace that marks none.
 WHOLE_TRACE = "(whole trace)"
@@ -128,7 +128,7 @@ def durations_by_name(bundle: Bundle) -> dict[str, list[Durations]]:
 
 def failed_outside(bundle: Bundle, by_name: Mapping[str, Sequence[Durations]]) -> dict[str, int]:
     """For each name, how many steps failed in runs that were left out for having no success."""
-    rows = in_phase(bundle.table("steps", ["name", "failed", "phase"]), "timed")
+    rows = read_narrow(bundle, "steps", ["name", "failed"], "timed")
     failed = pc.value_counts(rows.filter(rows["failed"])["name"].cast(pa.string())).to_pylist()
     outside = {
         own["values"]: own["counts"] - sum(run.failed for run in by_name.get(own["values"], []))
@@ -144,24 +144,21 @@ def _from_rows(bundle: Bundle) -> tuple[_RunsByName, dict[str, float]]:
     policy = policy_of(bundle.metadata.kind)
     waits = policy.steps_wait_for_gpu
     timed = timed_steps_by_name(
-        bundle.table("steps", columns) if waits else gpu_time.read_steps(bundle, columns)
+        read_narrow(bundle, "steps", columns) if waits else gpu_time.read_steps(bundle, columns)
     )
-    steps = timed.table
-    # The ranks of one job wait for each other, so they are one run.
-    is_one_run = (integers(steps, "rank") != NULL) | policy.imported
-    by_run, names_of_runs, _ = timed.groups.distinct(integers(steps, "run"))
-    runs, owners, pids = by_run.distinct(np.where(is_one_run, NULL, integers(steps, "pid")))
-    names = Grouped(names_of_runs.codes[owners.codes], len(timed))
+    steps, durations = timed.table.drop_columns(["start_ns", "end_ns"]), timed.times_ns
+    texts, by_name = timed.names, timed.groups
+    del timed
+    runs, names, pids = _by_run(steps, by_name, policy.imported)
     # A step that fails early must not pass for a fast one.
     failed = np.asarray(steps["failed"].fill_null(False))
     failures = runs.sums(failed).tolist()
     if any(failures):
         steps, runs = steps.filter(~failed), runs[~failed]
-    durations, sizes = durations_ns(steps), read_sizes(bundle, steps)
-    processes = _Processes(bundle).of(pids)
-    each = zip(
-        runs.split(durations), processes, failures, traffic_of(sizes, durations, runs), strict=True
-    )
+        durations = durations[~failed]
+    sizes = read_sizes(bundle, steps)
+    processes, traffics = _Processes(bundle).of(pids), traffic_of(sizes, durations, runs)
+    each = zip(runs.split(durations), processes, failures, traffics, strict=True)
     found = [
         Durations(own, None, process, count, traffic=traffic)
         for own, process, count, traffic in each
@@ -176,7 +173,21 @@ def _from_rows(bundle: Bundle) -> tuple[_RunsByName, dict[str, float]]:
         ):
             run.device_source, run.untimed = source, untimed
             run.device = Durations(own, process=run.process, traffic=traffic) if source else None
-    return _by_name(timed.names, names, found, runs.sums(durations != 0) > 0, runs.sums(durations))
+    return _by_name(texts, names, found, runs.sums(durations != 0) > 0, runs.sums(durations))
+
+
+def _by_run(
+    steps: pa.Table, by_name: Grouped, is_import: bool
+) -> tuple[Grouped, Grouped, np.ndarray]:
+    """The steps by name and run, those runs by name, and the pid of each run."""
+    # The ranks of one job wait for each other, so they are one run.
+    is_one_run = (integers(steps, "rank") != NULL) | is_import
+    pids = narrow_integers(steps, "pid")
+    if is_one_run.any():
+        pids = np.where(is_one_run, NULL, pids.astype(np.int64))
+    by_run, names_of_runs, _ = by_name.distinct(integers(steps, "run"))
+    runs, owners, pids = by_run.distinct(pids)
+    return runs, Grouped(names_of_runs.codes[owners.codes], by_name.count), pids
 
 
 def _from_rollups(bundle: Bundle, of_rows: _RunsByName) -> tuple[_RunsByName, dict[str, float]]:
@@ -233,9 +244,10 @@ def _spread(
 def _whole_trace_ns(bundle: Bundle) -> int:
     """The time from the first kernel or span to the last, or else the statistics' total."""
     for table in ("kernels", "operators", "spans"):
-        rows = in_phase(bundle.table(table, ["start_ns", "end_ns", "phase"]), "profiled")
-        if rows.num_rows:
-            return int(pc.max(rows["end_ns"]).as_py() - pc.min(rows["start_ns"]).as_py())
+        pieces = pieces_in_phase(bundle, table, ["start_ns", "end_ns"], "profiled")
+        bounds = [(pc.min(own[0]).as_py(), pc.max(own[1]).as_py()) for own in pieces if own]
+        if bounds:
+            return int(max(last for _, last in bounds) - min(first for first, _ in bounds))
     listed: pa.Table = bundle.table("statistics")
     return pc.sum(listed.filter(pc.equal(listed["kind"], "kernel"))["total_ns"]).as_py() or 0
 

@@ -12,7 +12,6 @@ from aco.analyze.latency import RowsByName
 from aco.analyze.open_ages import last_moment_ns
 from aco.analyze.pace import LONGER
 from aco.analyze.rollups import merged_histograms
-from aco.arrays.columns import durations_ns
 from aco.arrays.grouped import Grouped, Ranked
 from aco.arrays.grouped_histograms import Histograms
 from aco.arrays.histogram import Histogram, bounds_ns, middle_ns
@@ -41,7 +40,7 @@ class Times:
     def __getitem__(self, name: int) -> Histogram | np.ndarray:
         if isinstance(self.spread, Histograms):
             return self.spread[name]
-        return self.spread.values[slice(*self.spread.bounds[name : name + 2])]
+        return self.spread.values[slice(*self.spread.bounds[name : name + 2])].astype(np.int64)
 
     def percentiles_ns(self, percent: float) -> np.ndarray:
         if isinstance(self.spread, Ranked):
@@ -52,7 +51,7 @@ class Times:
     def count_over(self, limit_ns: float) -> np.ndarray:
         """How many of each name's steps surely took longer."""
         if isinstance(own := self.spread, Ranked):
-            return np.diff(np.append(0, np.cumsum(own.values > limit_ns))[own.bounds])
+            return np.diff(np.searchsorted(np.flatnonzero(own.values > limit_ns), own.bounds))
         return own.groups.sums(own.counts * (bounds_ns(own.buckets)[0] > limit_ns))
 
 
@@ -89,7 +88,7 @@ class NameFigures:
 
 def figures_of_steps(bundle: Bundle, timed: RowsByName, with_gpu: bool) -> NameFigures:
     steps, groups = timed.table, timed.groups
-    host = Times.of_steps(groups, durations_ns(steps))
+    host = Times.of_steps(groups, timed.times_ns)
     device = Times.of_steps(groups[np.arange(0)], np.arange(0))
     runs, starts_ns, ends_ns = _periods(timed)
     if with_gpu and any((found := gpu_times_by_group(steps, groups)).sources):
@@ -108,7 +107,7 @@ def figures_of_steps(bundle: Bundle, timed: RowsByName, with_gpu: bool) -> NameF
             queued_ns = owners.maxima(threads[rows].sums(found.times_ns[rows])) * is_queued
             last_ns = last_moment_ns(bundle) or ends_ns
             ends_ns = np.maximum(ends_ns, np.minimum(starts_ns + queued_ns[runs.codes], last_ns))
-    items = groups.sums(otherwise(integers(steps, "items"), 1))
+    items = groups.sums(steps["items"].fill_null(1).to_numpy())
     return NameFigures(timed, host, device, timed.totals("failed"), items, runs, starts_ns, ends_ns)
 
 

@@ -28,6 +28,7 @@ from aco.govern.sla.session_serving import RequestsByName
 from aco.store.bundle import Bundle
 from aco.store.kinds import policy_of
 from aco.store.metadata import RUNTIME_FILE
+from aco.store.narrow import read_narrow
 
 GPU_METRICS = ("gpu_memory", "power", "energy_per_item")
 # An energy counter is read seldom, and moves in jumps.
@@ -42,7 +43,9 @@ class SessionFigures:
         self._waits = policy_of(bundle.metadata.kind).steps_wait_for_gpu
         columns = [*latency.COLUMNS, "items", "pid", "tid"]
         rows = (
-            bundle.table("steps", columns) if self._waits else gpu_time.read_steps(bundle, columns)
+            read_narrow(bundle, "steps", columns)
+            if self._waits
+            else gpu_time.read_steps(bundle, columns)
         )
         timed, rolled = latency.timed_steps_by_name(rows), rollups_by_name(bundle.table("rollups"))
         self._of_steps = figures_of_steps(bundle, timed, with_gpu=not self._waits)
@@ -153,7 +156,9 @@ def _peak_memory(samples: pa.Table, own_steps: pa.Table | None) -> int | None:
     For a case of `aco run`, that leaves out the other cases and the profiled run.
     """
     if own_steps is not None:
-        samples = samples.filter(pc.is_in(samples["pid"], pc.unique(own_steps["pid"])))
+        samples = samples.filter(
+            pc.is_in(samples["pid"], pc.unique(own_steps["pid"]).cast(pa.int64()))
+        )
     peak: int | None = pc.max(samples["rss_bytes"]).as_py()
     return peak
 

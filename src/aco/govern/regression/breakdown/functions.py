@@ -5,13 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pyarrow as pa
 
 from aco.analyze.code.frames import Frame, short_file
 from aco.analyze.code.profile import largest
 from aco.analyze.code.samples import SampleRows, Samples
-from aco.arrays.columns import durations_ns
-from aco.arrays.integers import integers
 
 _MOST_FUNCTIONS, _SHOWN = 100, 3
 # A step that takes this many times the 90th percentile is a stall, which the median does not feel.
@@ -50,11 +47,10 @@ class GrownFunction(Frame):
     new_ns: int
 
 
-def code_of(samples: Samples, name: str, steps: pa.Table) -> StepCode | None:
-    """The code of the `steps` of one name. None if none of them was sampled."""
-    if not (samples and steps.num_rows):
+def code_of(samples: Samples, name: str, ids: np.ndarray, lengths: np.ndarray) -> StepCode | None:
+    """The code of these steps of one name. None if none of them was sampled."""
+    if not (samples and len(ids)):
         return None
-    ids, lengths = integers(steps, "step_id"), durations_ns(steps)
     stalled = samples.of_steps(ids[lengths > _STALL_RATIO * np.percentile(lengths, 90)])
     rows = samples.sums_of(name) if len(samples.sums) else samples.of_steps(ids)
     whole = samples.profile(rows)

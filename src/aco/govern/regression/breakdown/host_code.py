@@ -2,22 +2,27 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 
-from aco.analyze.attribution.host_time import own_times
-from aco.analyze.attribution.labels import NONE
-from aco.analyze.attribution.layers import nesting_of, span_parents
-from aco.arrays.columns import durations_ns, in_phase
+from aco.analyze.attribution.labels import NONE, Labels, sums_by
+from aco.analyze.attribution.layers import nesting_of
+from aco.analyze.attribution.span_pieces import span_pieces
+from aco.arrays.columns import durations_ns
+from aco.arrays.ids import IdSet
 from aco.arrays.integers import groups, integers, with_columns
 from aco.arrays.intervals import Intervals
 from aco.govern.regression.breakdown.parts import BreakdownBasis, Part, PartKind, scaled
 from aco.store.bundle import Bundle
+from aco.store.narrow import pieces_in_phase
 
 _PLACE = ["name", "start_ns", "end_ns", "rank", "pid", "tid", "phase"]
 _SHAPES_LENGTH = 80
+# When each thread was held up, by its pid and tid.
+_HeldUp = dict[tuple[int, ...], Intervals]
 
 
 def host_parts(
@@ -29,13 +34,14 @@ def host_parts(
     held each thread up.
     """
     count = 1 if steps is None else steps.num_rows
+    held = _held_up(lost)
     whole_ns = (
-        step_ns if steps is None else int(durations_ns(_without_lost_time(steps, lost)).sum())
+        step_ns if steps is None else int(durations_ns(_without_lost_time(steps, held)).sum())
     )
     basis: BreakdownBasis
-    if parts := _operators(bundle, steps, lost, count):
+    if parts := _operators(bundle, steps, held, count):
         basis = "operators"
-    elif parts := _spans(bundle, steps, lost, count):
+    elif parts := _spans(bundle, steps, held, count):
         basis = "spans"
     else:
         return None, []
@@ -45,17 +51,22 @@ def host_parts(
     return basis, scaled(parts, work_ns / (max(whole_ns, inside_ns) or 1))
 
 
-def _without_lost_time(rows: pa.Table, lost: pa.Table | None) -> pa.Table:
-    """Shorten each row by the time that its thread lost during it."""
+def _held_up(lost: pa.Table | None) -> _HeldUp:
     if lost is None:
+        return {}
+    starts, ends = integers(lost, "start_ns"), integers(lost, "end_ns")
+    threads = groups(integers(lost, "pid"), integers(lost, "tid"))
+    return {thread: Intervals.union(starts[own], ends[own]) for thread, own in threads.items()}
+
+
+def _without_lost_time(rows: pa.Table, held: _HeldUp) -> pa.Table:
+    """Shorten each row by the time that its thread lost during it."""
+    if not held:
         return rows
     starts, ends = integers(rows, "start_ns"), integers(rows, "end_ns").copy()
-    lost_starts, lost_ends = integers(lost, "start_ns"), integers(lost, "end_ns")
-    threads = groups(integers(rows, "pid"), integers(rows, "tid"))
-    for thread, waits in groups(integers(lost, "pid"), integers(lost, "tid")).items():
-        if (own := threads.get(thread)) is not None:
-            held = Intervals.union(lost_starts[waits], lost_ends[waits])
-            ends[own] -= held.covered(starts[own], ends[own])
+    for thread, own in groups(integers(rows, "pid"), integers(rows, "tid")).items():
+        if thread in held:
+            ends[own] -= held[thread].covered(starts[own], ends[own])
     return with_columns(rows, end_ns=ends)
 
 
@@ -66,9 +77,7 @@ def short_shapes(text: str | None) -> str | None:
     return text[:_SHAPES_LENGTH] if text else None
 
 
-def _operators(
-    bundle: Bundle, steps: pa.Table | None, lost: pa.Table | None, count: int
-) -> list[Part]:
+def _operators(bundle: Bundle, steps: pa.Table | None, held: _HeldUp, count: int) -> list[Part]:
     """A part for each name of outermost operator. Those are the ones that the program called."""
     rows = bundle.table("operators", [*_PLACE, "input_shapes"])
     if rows.num_rows == 0:
@@ -80,7 +89,7 @@ def _operators(
             near = steps.take(steps_of.get(process, own[:0]))
             during = Intervals.union(integers(near, "start_ns"), integers(near, "end_ns"))
             kept[own] &= during.at(starts[own]) >= 0
-    rows = _without_lost_time(rows.filter(kept), lost)
+    rows = _without_lost_time(rows.filter(kept), held)
     return _by_name("operator", rows, durations_ns(rows), count)
 
 
@@ -88,18 +97,30 @@ def _by_process(rows: pa.Table) -> dict[tuple[int, ...], np.ndarray]:
     return groups(integers(rows, "rank"), integers(rows, "pid"))
 
 
-def _spans(bundle: Bundle, steps: pa.Table | None, lost: pa.Table | None, count: int) -> list[Part]:
+def _spans(bundle: Bundle, steps: pa.Table | None, held: _HeldUp, count: int) -> list[Part]:
     """A part for each span name, with its own time: that of the spans inside it is left out."""
-    pieces = []
-    for piece in bundle.pieces("spans", [*_PLACE, "span_id", "parent_id", "step_id"]):
-        if steps is not None:
-            piece = piece.filter(np.isin(integers(piece, "step_id"), integers(steps, "step_id")))
-        pieces.append(in_phase(piece, "timed"))
-    if not any(piece.num_rows for piece in pieces):
-        return []
-    rows = _without_lost_time(pa.concat_tables(pieces).unify_dictionaries(), lost)
-    rows = with_columns(rows, input_shapes=pa.nulls(rows.num_rows, pa.string()))
-    return _by_name("span", rows, own_times(rows, span_parents(rows)), count)
+    chosen = None if steps is None else IdSet([integers(steps, "step_id")])
+
+    def read(columns: list[str]) -> Iterator[pa.Table]:
+        columns = list(dict.fromkeys([*columns, *_PLACE, "step_id"]))
+        for piece in pieces_in_phase(bundle, "spans", columns, "timed"):
+            if chosen is not None:
+                piece = piece.filter(chosen.holds(integers(piece, "step_id")))
+            yield _without_lost_time(piece, held)
+
+    totals: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
+    for piece in span_pieces(read) if steps is None or steps.num_rows else ():
+        nested = piece.names[: len(piece.own_ns)], piece.own_ns
+        for column, times_ns in (nested, (piece.flat["name"], durations_ns(piece.flat))):
+            names = Labels.of_column(column)
+            for code, calls, time_ns in sums_by(times_ns, names.codes):
+                own = totals[names.names[code]]
+                own[:] = own[0] + calls, own[1] + time_ns
+    parts = [
+        Part("span", name, ns, calls=round(calls / count, 2))
+        for name, (calls, ns) in totals.items()
+    ]
+    return sorted(parts, key=lambda part: (-part.ns, part.name))
 
 
 def _by_name(kind: PartKind, rows: pa.Table, times_ns: np.ndarray, count: int) -> list[Part]:

@@ -1,24 +1,26 @@
 """Choosing a session's typical steps, and building their breakdown."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from aco.analyze.attribution.chain import CHAIN_COLUMNS
 from aco.analyze.device_time.devices import KERNEL_COLUMNS, on_devices
 from aco.analyze.time_lost.accounts import Accounts, Entries, open_accounts
 from aco.analyze.time_lost.losses import tally
 from aco.analyze.time_lost.spending import spending_of
-from aco.arrays.columns import by_text, durations_ns, in_phase
-from aco.arrays.integers import stable_order
+from aco.arrays.columns import by_text, narrow_durations_ns
+from aco.arrays.ids import IdSet
+from aco.arrays.integers import batches, integers, narrow_integers, stable_order
 from aco.govern.regression.breakdown import host_code, kernels, nodes
 from aco.govern.regression.breakdown.functions import code_of
 from aco.govern.regression.breakdown.parts import Breakdown, BreakdownBasis, Part, bounded, scaled
 from aco.govern.regression.runs import WHOLE_TRACE
 from aco.store.bundle import Bundle
+from aco.store.conform import conform
+from aco.store.narrow import read_narrow
 
 _STEP_COLUMNS = ["name", "start_ns", "end_ns", "step_id", "rank", "pid", "tid", "phase"]
 _KERNEL_COLUMNS = list(dict.fromkeys([*KERNEL_COLUMNS, *CHAIN_COLUMNS, "op_type", "provider"]))
@@ -31,12 +33,8 @@ _MOST_AVERAGED = 20_000
 
 def break_down(bundle: Bundle, medians_ns: Mapping[str, float]) -> dict[str, Breakdown]:
     """A breakdown for each step name, given its median. Names without typical rows are left out."""
-    session = _Session(bundle)
-    return {
-        name: session.break_down(name, step_ns)
-        for name, step_ns in medians_ns.items()
-        if session.has_typical_rows(name, step_ns)
-    }
+    session = _Session(bundle, medians_ns)
+    return {name: session.break_down(name, medians_ns[name]) for name in session.typical}
 
 
 def _typical(lengths_ns: np.ndarray) -> np.ndarray:
@@ -59,11 +57,40 @@ def _running_ns(accounts: Accounts, rows: np.ndarray) -> int | None:
 
 
 class _Session:
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, medians_ns: Mapping[str, float]) -> None:
         self._bundle = bundle
-        self._steps = bundle.table("steps", _STEP_COLUMNS)
-        self._kernels = in_phase(bundle.table("kernels", _KERNEL_COLUMNS), "profiled")
+        self._kernels = read_narrow(bundle, "kernels", _KERNEL_COLUMNS, "profiled")
+        # By name: the typical steps among those with kernels, and among the timed ones.
+        self.typical = dict(self._find_typical(medians_ns))
         self._accounts = open_accounts(bundle)
+
+    def _find_typical(
+        self, medians_ns: Mapping[str, float]
+    ) -> Iterator[tuple[str, tuple[pa.Table, pa.Table]]]:
+        steps = read_narrow(self._bundle, "steps", _STEP_COLUMNS)
+        lengths, is_rolling = narrow_durations_ns(steps), self._bundle.row_count("rollups") > 0
+        traced = IdSet(
+            integers(self._kernels[own], "step_id") for own in batches(len(self._kernels))
+        )
+        has_kernels = traced.holds(narrow_integers(steps, "step_id"))
+        phases = [by_text(steps, "phase", phase.__eq__) for phase in ("profiled", "timed")]
+        has_phase = np.asarray(steps["phase"].is_valid())
+
+        def typical(is_chosen: np.ndarray) -> pa.Table:
+            places = _typical(lengths[is_chosen])
+            rows = np.flatnonzero(is_chosen)[places]
+            return conform("steps", steps.take(rows), _STEP_COLUMNS)
+
+        for name, step_ns in medians_ns.items():
+            is_named = by_text(steps, "name", name.__eq__)
+            # A rolling session may keep the rows of only its outliers.
+            if is_rolling and not (
+                is_named.any() and abs(np.median(lengths[is_named]) - step_ns) <= _ALIKE * step_ns
+            ):
+                continue
+            is_run = (is_named & has_phase).any()
+            profiled, timed = (is_named & own if is_run else is_named for own in phases)
+            yield name, (typical(profiled & has_kernels), typical(timed))
 
     @cached_property
     def _devices(self) -> kernels.Devices:
@@ -77,13 +104,6 @@ class _Session:
     def _lost(self) -> pa.Table | None:
         return self._accounts.lost_intervals() if self._accounts else None
 
-    def has_typical_rows(self, name: str, step_ns: float) -> bool:
-        """Whether the name's rows are representative. A rolling session may keep only outliers."""
-        if self._bundle.table("rollups", ["count"]).num_rows == 0:
-            return True
-        lengths = durations_ns(self._steps.filter(by_text(self._steps, "name", name.__eq__)))
-        return len(lengths) > 0 and bool(abs(np.median(lengths) - step_ns) <= _ALIKE * step_ns)
-
     def break_down(self, name: str, step_ns: float) -> Breakdown:
         lost, stalls, running_ns = self._host_causes(name, step_ns)
         basis, parts = self._work(name, step_ns, step_ns - sum(part.ns for part in lost))
@@ -96,21 +116,23 @@ class _Session:
         code = None
         # The nodes of ONNX Runtime say more than the one call that runs them.
         if basis != "nodes" and self._accounts:
-            named = self._steps.filter(by_text(self._steps, "name", name.__eq__))
-            code = code_of(self._accounts.evidence.stack_samples, name, in_phase(named, "timed"))
+            evidence = self._accounts.evidence
+            rows = evidence.steps.named(name) if evidence.stack_samples else np.arange(0)
+            code = code_of(
+                evidence.stack_samples, name, evidence.steps.ids[rows], evidence.steps.lengths[rows]
+            )
         return Breakdown(step_ns, basis, bounded(parts) + lost, stalls, clock_mhz, running_ns, code)
 
     def _work(
         self, name: str, step_ns: float, work_ns: float
     ) -> tuple[BreakdownBasis | None, list[Part]]:
         """The parts that are the step's own work, from the most detailed data that there is."""
-        named = self._steps.filter(by_text(self._steps, "name", name.__eq__))
         steps, rows = None, self._kernels
         if name != WHOLE_TRACE:
-            steps = in_phase(named, "profiled")
-            steps = steps.filter(pc.is_in(steps["step_id"], pc.unique(rows["step_id"])))
-            steps = steps.take(_typical(durations_ns(steps)))
-            rows = rows.filter(pc.is_in(rows["step_id"], steps["step_id"].combine_chunks()))
+            steps = self.typical[name][0]
+            rows = rows.filter(
+                IdSet([integers(steps, "step_id")]).holds(narrow_integers(rows, "step_id"))
+            )
         if (launched := on_devices(rows)).num_rows:
             on_the_cpu = nodes.fallen_back(self._graphs.get(name))
             work_ns -= sum(part.ns for part in on_the_cpu)
@@ -122,8 +144,7 @@ class _Session:
         if name == WHOLE_TRACE and (parts := kernels.listed_parts(self._bundle)):
             return "kernels", parts
         if name != WHOLE_TRACE:
-            steps = in_phase(named, "timed")
-            steps = steps.take(_typical(durations_ns(steps)))
+            steps = self.typical[name][1]
         return host_code.host_parts(self._bundle, steps, self._lost, step_ns, work_ns)
 
     def _host_causes(
