@@ -29,7 +29,7 @@ from benchmarks.savings import count_within, judge
 
 SMOLLM, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2"
 LAYERS, PROFILED_STEPS, ROUNDS = 1, 10, 12
-# Rounds end when the interval is this share of the saving, or after this much CPU time.
+# Rounds end when the interval and the control are this share of the saving, or after this CPU time.
 PRECISION, MOST_SECONDS = 0.3, 12
 M_TRIM_THRESHOLD, M_MMAP_MAX, HEAP_BYTES = -1, -4, 1 << 30
 
@@ -190,9 +190,12 @@ def time_until_precise(sides):
         shuffled = dict(random.sample(list(sides.items()), len(sides)))
         for name, own in time_interleaved(shuffled, ROUNDS).items():
             times[name] += own
-        mends = sides.keys() - {"slow", "again"}
-        savings = [median_of(1 - np.divide(times[name], times["slow"])) for name in mends]
-        is_precise = all(own.high - own.low <= PRECISION * abs(own.value) for own in savings)
+        saved = {name: median_of(1 - np.divide(own, times["slow"])) for name, own in times.items()}
+        is_precise = all(
+            max(own.high - own.low, saved["again"].reach()) <= PRECISION * abs(own.value)
+            for name, own in saved.items()
+            if name not in ("slow", "again")
+        )
     return times
 
 
