@@ -1,4 +1,5 @@
 import asyncio
+import re
 import socket
 import time
 from contextlib import contextmanager
@@ -126,25 +127,28 @@ def test_a_step_covers_a_stream_and_not_the_background_tasks_after_it(recording)
     assert (marks[0]["name"], marks[0]["step_id"]) == ("http.body", step["step_id"])
 
 
-def test_an_application_without_routes_gets_few_names(recording):
+def test_an_application_without_routes_is_named_only_by_words_that_it_spells(recording):
+    routes = {"/v1/items/<number>": 200, re.compile("^/go/(.*)"): 200}
+    accounts, visited = {"alice": 1}, []
+
     async def plain(scope, receive, send):
-        await send(
-            {"type": "http.response.start", "status": 404 if "scan" in scope["path"] else 200}
-        )
+        visited.append(scope["path"])
+        first = scope["path"].split("/")[1]
+        is_known = first in ("", "v1", "go", "hello") or first in accounts or first in routes
+        await send({"type": "http.response.start", "status": 200 if is_known else 404})
         await send({"type": "http.response.body"})
 
     async def traffic(app):
-        for number in range(300):
-            word = "".join(chr(ord("a") + int(digit)) for digit in str(number))
-            paths = f"/v1/items/{number}", f"/users/{word}", f"/go/{word}", f"/scan-{word}", "/"
+        for number, word in enumerate(["alice", "bob", "carol"] * 2):
+            paths = f"/v1/items/{number}", f"/hello/{word}", f"/go/{word}", f"/{word}", "/"
             for path in paths:
                 await request(app, f"GET {path}")
 
     asyncio.run(traffic(aco.asgi(plain)))
-    names = set(recording.session.table("steps")["name"].to_pylist())
-    assert {"GET /v1/items/{id}", "GET /users/{id}", "GET (unmatched)", "GET /"} < names
-    assert [name for name in names if "/users" in name] == ["GET /users/{id}"]
-    assert len(names) == 5 + 20
+    assert set(recording.session.table("steps")["name"].to_pylist()) == {
+        *("GET /v1/items/{id}", "GET /hello/{id}", "GET /go/{id}", "GET /{id}", "GET /"),
+        "GET (unmatched)",
+    }
 
 
 @pytest.mark.parametrize("kind", ["lifespan", "websocket"])

@@ -8,14 +8,12 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from aco.integrations.asgi.guessed_routes import GuessedRoutes
+
 _METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY"))
 _UNMATCHED = "(unmatched)"
 _MOST_MIDDLEWARES = 32
-# Bounds on the routes that are guessed for an application that declares none.
-_MOST_GUESSES, _MOST_SIBLINGS, _MOST_SEGMENTS = 100, 20, 6
-_FIXED_SEGMENT = re.compile(r"v\d{1,2}|[A-Za-z_.-]{0,30}")
-# What follows a word such as `users` is one of them, and no person's name belongs in a label.
-_COLLECTION = re.compile(r".{2,}[^su]s|user|account|profile|u", re.IGNORECASE)
+_MOST_MOUNTS = 6
 
 
 class _Route(NamedTuple):
@@ -33,7 +31,7 @@ class RouteNames:
         self._router = _find_router(app)
         self._routes: list[_Route] = []
         self._routes_read = 0
-        self._guesses = _Guesses()
+        self._guesses = GuessedRoutes(app)
 
     def read_routes(self) -> None:
         """Reads the routes of Starlette or FastAPI, if more have been added."""
@@ -43,6 +41,8 @@ class RouteNames:
                 self._routes = _compiled(self._router.routes)
             except (AttributeError, TypeError):
                 self._routes = []  # `at_end` still finds the route that the framework chose.
+        if not self._routes:
+            self._guesses.read_words()
 
     def at_start(self, scope: Mapping[str, Any]) -> str:
         self.read_routes()
@@ -89,7 +89,7 @@ def _compiled(routes: Sequence[Any], depth: int = 0) -> list[_Route]:
     # Newer FastAPI keeps an included router whole, and this gives its routes their prefixes.
     flattened = getattr(sys.modules.get("fastapi.routing"), "iter_route_contexts", list)
     found = []
-    for route in flattened(routes) if depth < _MOST_SEGMENTS else ():
+    for route in flattened(routes) if depth < _MOST_MOUNTS else ():
         children = _compiled(getattr(route, "routes", None) or [], depth + 1)
         if (pattern := getattr(route, "path_regex", None)) is None:
             found += children  # Those of a Host.
@@ -112,27 +112,3 @@ def _match(routes: list[_Route], method: str, path: str) -> str | None:
             return template
         other_method = other_method or template
     return other_method
-
-
-class _Guesses:
-    """Templates made from the paths that an application has answered."""
-
-    def __init__(self) -> None:
-        self._tree: dict[str, Any] = {}
-        self._templates: set[str] = set()
-
-    def find(self, path: str, may_add: bool) -> str | None:
-        """A segment is `{id}` if it looks like one, follows a plural, or has very many siblings."""
-        may_add &= len(self._templates) < _MOST_GUESSES
-        level = self._tree
-        parts: list[str] = []
-        for segment in path.split("/", _MOST_SEGMENTS + 1)[1 : _MOST_SEGMENTS + 1]:
-            is_fixed = len(level) < _MOST_SIBLINGS and _FIXED_SEGMENT.fullmatch(segment)
-            if segment and parts and _COLLECTION.fullmatch(parts[-1]):
-                is_fixed = False
-            parts.append(segment if segment in level or is_fixed else "{id}")
-            level = level.setdefault(parts[-1], {}) if may_add else level.get(parts[-1], {})
-        template = "/" + "/".join(parts)
-        if may_add:
-            self._templates.add(template)
-        return template if template in self._templates else None
