@@ -177,7 +177,7 @@ TABLES = {
             *_integers("step_id span_id stack_id"),
             *_texts("state role"),
             *_flags("holds_gil wants_gil"),
-            *_integers("stalled_ns"),
+            *_integers("stalled_ns weight_ns unhindered_ns"),
             *_THREAD,
         ],
         spooled=Spooled("stacks", has_many_processes=True),

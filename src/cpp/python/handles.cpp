@@ -316,7 +316,7 @@ bool begin_step(PyObject* step, std::optional<int64_t> age_ns) {
                    : nullptr;
   if (!node) return true;
   node->is_threadless = age_ns.has_value();
-  if (node->is_threadless) stacks::forget_step(node->place);
+  if (node->is_threadless) stacks::keep_only_for_loop(node->place);
   remember_run(handle, node);
   ids.record(*node, start_ns);
   return true;

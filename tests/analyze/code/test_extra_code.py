@@ -89,6 +89,29 @@ def test_a_short_stall_names_its_code_only_on_a_quiet_host(queued_ms, named):
     assert [own.function for own in slowest(session)[0].code] == named
 
 
+@pytest.mark.parametrize(
+    ("state", "wants_gil", "unhindered_ms", "queued_ms", "named"),
+    [
+        ("running", False, 0.1, 90, []),
+        ("running", False, 0.8, 90, ["redact"]),
+        ("waiting", False, 2, 90, ["redact"]),
+        ("waiting", True, 0, 0, []),
+    ],
+)
+def test_on_a_busy_host_code_is_named_only_if_its_samples_show_it_to_run_or_sleep(
+    state, wants_gil, unhindered_ms, queued_ms, named
+):
+    session = Sampled().usual_steps()
+    columns = {"wants_gil": wants_gil, "unhindered_ns": round(unhindered_ms * MS)}
+    session.samples(1000, 1090, REDACT, session.step(1000, 1090), state, **columns)
+    # Other steps on its thread make it look as if most of that waiting was theirs.
+    for start in range(900, 1000, 10):
+        session.step(start, start + 8)
+    around = totals(900, 1100, cpu_ms=100 * (state == "running"), run_queue_ms=queued_ms)
+    session.tables["thread_events"] = [totals(0, 900, cpu_ms=320), around]
+    assert [own.function for own in slowest(session)[0].code] == named
+
+
 def test_a_worker_s_code_replaces_the_wait_for_it():
     session = with_one_slow_step([("wait", f"{PYTHON}/threading.py", 3), *HANDLER], "waiting")
     session.samples(1008, 1840, REDACT, 41, tid=OTHER)
@@ -106,28 +129,6 @@ def test_a_thread_that_runs_just_as_long_as_a_step_waits_is_its_worker(start, en
     session = with_one_slow_step([("wait", f"{PYTHON}/threading.py", 3), *HANDLER], "waiting")
     session.samples(start, end, REDACT, tid=OTHER, role="other", holds_gil=False)
     assert slowest(session)[0].code[0].function == expected
-
-
-@pytest.mark.parametrize(
-    ("awaited", "role", "cause"),
-    [
-        ([], "step", "host_compute"),
-        ([("wait_for", f"{PYTHON}/asyncio/tasks.py", 4)], "step", "host_compute"),
-        ([("sleep", f"{PYTHON}/asyncio/tasks.py", 6)], "gil", "blocked"),
-    ],
-)
-def test_a_pool_s_job_that_has_the_gil_is_the_code_of_the_task_that_awaits_it(awaited, role, cause):
-    stack = [*awaited, ("handle", "/srv/api.py", 12)]
-    session = Sampled().usual_steps(stack=stack, state="awaiting")
-    session.samples(1000, 1840, stack, session.step(1000, 1840), "awaiting")
-    job = [*REDACT[:2], ("_WorkItem.run", f"{PYTHON}/concurrent/futures/thread.py", 58)]
-    session.samples(1000, 1838, job, tid=OTHER, role="gil")
-    session.tables["thread_events"] = [
-        totals(0, 1000, cpu_ms=30),
-        totals(1000, 1840, cpu_ms=8, voluntary_switches=160),
-    ]
-    [step] = slowest(session)
-    assert (step.code[0].function, step.code[0].role, step.cause) == ("redact", role, cause)
 
 
 def blocked_loop(victims):

@@ -7,10 +7,11 @@ import time
 
 import aco
 
-# seccomp, and then process_vm_readv, ptrace and memfd_create.
-SECCOMP, *FATAL = {"x86_64": (317, 310, 101, 319), "aarch64": (277, 270, 117, 279)}[
-    platform.machine()
-]
+# seccomp, and then process_vm_readv, ptrace, memfd_create, sched_setattr and sched_getattr.
+SECCOMP, *FATAL = {
+    "x86_64": (317, 310, 101, 319, 314, 315),
+    "aarch64": (277, 270, 117, 279, 274, 275),
+}[platform.machine()]
 LOAD, JUMP_IF_EQUAL, RETURN = 0x20, 0x15, 0x06
 KILL_PROCESS, ALLOW = 0x80000000, 0x7FFF0000
 NO_NEW_PRIVS, SET_MODE_FILTER, TSYNC = 38, 1, 1

@@ -1,6 +1,8 @@
 """The sampler in programs that hang, fork, idle, confine themselves or fill their spool."""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -85,6 +87,25 @@ def test_streams_are_not_stalled_and_polls_and_deadlocks_are():
 def test_a_seccomp_filter_on_all_threads_neither_kills_nor_stops_it():
     run([sys.executable, Path(__file__).with_name("seccomp_later.py")], ACO_STACK_HZ=1000)
     assert "confined" in {row["functions"][0] for row in samples(only_session())}
+
+
+@pytest.mark.full
+def test_the_sampler_makes_no_system_call_that_a_filter_would_single_out(tmp_path):
+    # A filter can arrive after any check, so no check may stand in front of an unusual call.
+    need(shutil.which("strace"), "strace")
+    command = write_program("""
+        with aco.trace("request"): time.sleep(2.5)
+        for tid in os.listdir("/proc/self/task"):
+            if open(f"/proc/self/task/{tid}/comm").read() == "aco-stacks\\n": print(tid)
+    """)
+    log = tmp_path / "calls"
+    tid = int(subprocess.check_output(["strace", "-ff", "-o", log, *command]))
+    calls = set(re.findall(r"^(\w+)\(", Path(f"{log}.{tid}").read_text(), re.MULTILINE))
+    of_files = {"openat", "pread64", "fstat", "newfstatat", "statx", "fcntl", "close"}
+    of_memory = {"mmap", "munmap", "mprotect", "madvise", "brk"}
+    of_threads = {"rseq", "set_robust_list", "rt_sigprocmask", "prctl", "futex", "exit"}
+    assert "pread64" in calls
+    assert calls <= of_files | of_memory | of_threads | {"clock_gettime", "getpid", "gettid"}
 
 
 def test_a_forked_child_is_sampled_and_cannot_read_its_parent():

@@ -1,6 +1,7 @@
 """What the sampler says of threads and tasks. Python's own frames give the expected values."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import contextvars
 import itertools
@@ -9,12 +10,14 @@ import sys
 import threading
 import time
 import traceback
+from pathlib import Path
 
 import pytest
-from support.programs import only_session, run_program, wait_for
+from support.programs import only_session, run, run_program, wait_for
 from support.stacks import samples
 
 import aco
+from aco._native import begin_request
 
 
 @pytest.fixture
@@ -97,6 +100,73 @@ def test_a_thread_with_a_copy_of_the_context_works_for_the_step(session, backgro
     assert row["tid"] != loop.native_id
 
 
+def sleepy_job(done):
+    done.wait()
+
+
+def by_result(pool, done):
+    pool.submit(sleepy_job, done).result()
+
+
+def by_wait(pool, done):
+    concurrent.futures.wait([pool.submit(sleepy_job, done), pool.submit(int)])
+
+
+def by_as_completed(pool, done):
+    list(concurrent.futures.as_completed([pool.submit(sleepy_job, done)]))
+
+
+def by_join(_, done):
+    (thread := threading.Thread(target=sleepy_job, args=[done])).start()
+    thread.join()
+
+
+def by_run_in_executor(pool, done):
+    async def handle():
+        with aco.trace("request"):
+            job = asyncio.get_running_loop().run_in_executor(pool, sleepy_job, done)
+            await asyncio.wait_for(asyncio.gather(job), 1000)
+
+    contextvars.Context().run(asyncio.run, handle())
+
+
+@pytest.mark.parametrize("hand", [by_result, by_wait, by_as_completed, by_join, by_run_in_executor])
+def test_a_sleeping_worker_without_the_context_works_for_the_step_that_waits_for_it(
+    session, background, hand
+):
+    def unrelated_job(done):
+        done.wait()
+
+    def serve(done):
+        with concurrent.futures.ThreadPoolExecutor(3) as pool:
+            pool.submit(unrelated_job, done)
+            with aco.trace("outer" if hand is by_run_in_executor else "request"):
+                hand(pool, done)
+
+    caller = background(serve)
+    row = first(session, "sleepy_job", step="request", state="waiting")
+    assert (row["role"], row["tid"] == caller.native_id) == ("step", False)
+    own = samples(session(), role="step")
+    assert not [row for row in own if unrelated_job.__qualname__ in row["functions"]]
+    opened = {step.name: step for step in session().summary().steps.open}
+    assert opened["request"].place.function == "sleepy_job"
+
+
+def test_the_loop_of_requests_that_are_on_no_thread_is_sampled(session, background):
+    def detokenize(done):
+        done.wait()
+
+    async def front_end(done):
+        request = begin_request("request", 0)
+        detokenize(done)
+        request.end()
+
+    background(lambda done: asyncio.run(front_end(done)))
+    row = first(session, detokenize.__qualname__)
+    assert (row["role"], row["step_id"]) == ("loop", None)
+    assert detokenize.__qualname__ in [own.function for own in session().summary().code.top]
+
+
 def run_on_uvloop(coroutine):
     import uvloop
 
@@ -112,8 +182,8 @@ async def rows_of(done):
     yield await query(done)
 
 
-@pytest.mark.parametrize("run", [asyncio.run, run_on_uvloop])
-def test_a_suspended_step_tells_what_it_awaits_and_what_held_its_loop(session, background, run):
+@pytest.mark.parametrize("runner", [asyncio.run, run_on_uvloop])
+def test_a_suspended_step_tells_what_it_awaits_and_what_held_its_loop(session, background, runner):
     blocks = threading.Event()
 
     async def handle(done):
@@ -129,7 +199,7 @@ def test_a_suspended_step_tells_what_it_awaits_and_what_held_its_loop(session, b
     async def main(done):
         await asyncio.gather(handle(done), blocker(done))
 
-    loop = background(lambda done: run(main(done)))
+    loop = background(lambda done: runner(main(done)))
     row = first(session, "sleep", state="awaiting")
     assert row["functions"] == ["sleep", "query", "rows_of", handle.__qualname__]
     assert (row["step"], row["tid"]) == ("request", loop.native_id)
@@ -230,6 +300,34 @@ def test_the_rows_of_an_overdue_step_tile_it_at_the_default_rate():
     assert in_fault == pytest.approx(step["end_ns"] - step["start_ns"], rel=0.2)
 
 
+@pytest.mark.full
+def test_what_slow_steps_run_before_they_are_found_keeps_its_share():
+    spent = {"early": 0, "late": 0}
+
+    def early():
+        time.sleep(0.01)
+
+    def late(seconds):
+        time.sleep(seconds)
+
+    with aco.record(sample_hz=0) as recording:
+        for index in range(360):
+            with aco.trace("request"):
+                began = time.monotonic()
+                early()
+                middle = time.monotonic()
+                late(0.05 if index % 3 == 2 else 0)
+            spent["early"] += middle - began
+            spent["late"] += time.monotonic() - middle
+    top = {
+        own.function.rpartition(".")[2]: own.self_ns for own in recording.session.summary().code.top
+    }
+    # Chance is worth about 0.02. The rows' lengths give 0.1 too little.
+    assert top["early"] / (top["early"] + top["late"]) == pytest.approx(
+        spent["early"] / sum(spent.values()), abs=0.06
+    )
+
+
 def test_code_at_the_address_of_freed_code_has_its_own_name(session):
     for index in range(100, 130):
         scope = {"time": time}
@@ -271,3 +369,18 @@ def test_a_deep_stack_that_changes_while_it_is_read_never_seems_to_end_early():
     assert {stack[-1] for stack in stacks if "descend" in stack and len(stack) < 256} == {
         "<module>"
     }
+
+
+@pytest.mark.full
+def test_loops_that_are_faster_than_a_reading_give_no_call_that_they_do_not_make():
+    program = Path(__file__).with_name("tight_loops.py")
+    run([sys.executable, program, "6"])
+    lines, rows = program.read_text().splitlines(), samples(only_session())
+    calls = {
+        (callee[0].rpartition(".")[2], lines[caller[2] - 1].partition("# ")[2])
+        for row in rows
+        for callee, caller in itertools.pairwise(row["frames"])
+        if callee[1] == caller[1] == str(program)
+    }
+    assert {callee for callee, _ in calls} >= {"items", "first", "second"}
+    assert [call for call in calls if call[0] != call[1]] == []

@@ -7,7 +7,6 @@ import numpy as np
 from aco.analyze.code.holds import (
     LONG_TURN_NS,
     StepTimes,
-    awaited_jobs,
     gil_holds,
     loop_holds,
     own_samples,
@@ -15,7 +14,7 @@ from aco.analyze.code.holds import (
 )
 from aco.analyze.code.profile import Place, Profile, State, largest
 from aco.analyze.code.samples import Role, SampleRows, Samples
-from aco.arrays.columns import sums
+from aco.arrays.columns import ratio, sums
 from aco.arrays.integers import NULL
 from aco.arrays.intervals import Intervals, LaneIntervals
 from aco.store.attributes import Value
@@ -57,6 +56,11 @@ class ExtraCode:
     gil_ns: int = 0
     # The part of its own time in which it held an event loop.
     on_loop_ns: int = 0
+    # These two are of the whole step. For this long, it or whatever held it up is known to have run
+    # or slept, rather than waited for a CPU or the GIL.
+    unhindered_ns: int = 0
+    # The part of its own time in which it waited for the GIL, while no one thread kept that.
+    in_gil_queue_ns: int = 0
 
 
 @dataclass(frozen=True)
@@ -120,7 +124,21 @@ def find_extra_code(
     *own_ns, loop_ns, gil_ns = (round(amount * factor) for amount in amounts)
     on_loop_ns = extra_ns(Role.STEP, (slice(State.AWAITING), samples.stacks.is_on_loop))
     places.sort(key=lambda place: -place.ns)
-    return ExtraCode(places[:_SHOWN], tuple(own_ns), loop_ns, gil_ns, round(on_loop_ns * factor))
+    own = spent.by_role[Role.STEP]
+    return ExtraCode(
+        places[:_SHOWN],
+        tuple(own_ns),
+        loop_ns,
+        gil_ns,
+        on_loop_ns=round(on_loop_ns * factor),
+        unhindered_ns=round(sum(map(_unhindered_ns, spent.by_role.values())) / len(slow)),
+        in_gil_queue_ns=round(own.times_ns[own.wants_gil == 1].sum() / len(slow)),
+    )
+
+
+def _unhindered_ns(rows: SampleRows) -> float:
+    """Of the parts of these rows that `times_ns` gives."""
+    return float((np.maximum(rows.unhindered_ns, 0) * ratio(rows.times_ns, rows.lengths)).sum())
 
 
 def _divide(samples: Samples, steps: StepTimes, timeouts_ns: np.ndarray) -> _Division:
@@ -139,7 +157,6 @@ def _divide(samples: Samples, steps: StepTimes, timeouts_ns: np.ndarray) -> _Div
     # what the worker does.
     layers = [
         (Role.STEP, own.rows, own.flattened(is_running)),
-        (Role.STEP, samples.rows, awaited_jobs(samples, steps, own)),
         (Role.GIL, samples.rows, gil[is_confirmed[gil.lanes]]),
         (Role.STEP, own.rows, own.flattened(~is_running & is_worker)),
         (Role.STEP, samples.rows, unnamed_workers(samples, steps, own, ~is_running)),

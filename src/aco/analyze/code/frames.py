@@ -58,18 +58,6 @@ def runs_a_loop(file: str) -> bool:
     return bool(_LOOP.search(file))
 
 
-def runs_a_pool_s_job(file: str) -> bool:
-    return file.endswith("/concurrent/futures/thread.py")
-
-
-def may_await_a_pool(frame: Frame) -> bool:
-    """Whether a task that is suspended in this frame can be waiting for a pool's future.
-
-    A future has no frame. A wait for a timer or a socket ends in one of asyncio's own.
-    """
-    return "/asyncio/" not in frame.file or frame.function in ("wait_for", "_wait")
-
-
 def starts_other_code(file: str) -> bool:
     """Whether the file runs a loop's tasks or a new process. Its callers have no part in those."""
     return runs_a_loop(file) or file.endswith("/multiprocessing/process.py")

@@ -123,21 +123,10 @@ def gil_holds(samples: Samples, steps: StepTimes, own: OwnSamples) -> Holds:
     return Holds(holders, _while_ready(replace(waits, rows=waited_for), holders, turns, steps))
 
 
-def awaited_jobs(samples: Samples, steps: StepTimes, own: OwnSamples) -> LaneIntervals:
-    """The unnamed workers that run a pool's job for a task that awaits a future.
-
-    Such a worker has the GIL, but it is the job that the step waits for.
-    """
-    stacks = samples.stacks
-    is_awaiting = (own.rows.states == State.AWAITING) & stacks.may_await_a_pool[own.rows.stacks]
-    workers = unnamed_workers(samples, steps, own, is_awaiting)
-    return workers[stacks.is_in_pool[samples.rows.stacks[workers.rows]]]
-
-
 def unnamed_workers(
     samples: Samples, steps: StepTimes, own: OwnSamples, is_waiting: np.ndarray
 ) -> LaneIntervals:
-    """The samples of threads that worked for a step without its context, as a plain pool's do.
+    """The samples of threads that worked for a step without its context, as a queue's do.
 
     Such a thread starts to run when the step begins a long wait, and stops when that wait ends.
     The lanes are steps, and the rows are indexes in `Samples.rows`.

@@ -62,7 +62,13 @@ def find_open_steps(bundle: Bundle, samples: Samples) -> list[OpenStep]:
     rows, usual = table.to_pylist(), _usual_times_ns(bundle, table)
     yielded_ns = _last_tokens_ns(bundle, table)
     own = samples.of_steps(integers(table, "step_id"))
-    latest = {step_id: _telling(own, places) for (step_id,), places in groups(own.step_ids).items()}
+    tids = dict(
+        zip(*bundle.table("open_steps", ["step_id", "tid"]).to_pydict().values(), strict=True)
+    )
+    latest = {
+        step_id: _telling(own, places, tids[step_id])
+        for (step_id,), places in groups(own.step_ids).items()
+    }
     incident = bundle.metadata.incident
     declared = set(incident.stuck_step_ids if incident else [])
     for row in rows:
@@ -75,9 +81,6 @@ def find_open_steps(bundle: Bundle, samples: Samples) -> list[OpenStep]:
         row["stuck"] = start_ns + row["age_ns"] - moved_ns >= limit_ns or row["step_id"] in declared
     rows = sorted(rows, key=lambda row: (not row["stuck"], -row["age_ns"]))[:_MOST_LISTED]
     attributes = step_attributes(bundle, {row["step_id"] for row in rows} - {None})
-    tids = dict(
-        zip(*bundle.table("open_steps", ["step_id", "tid"]).to_pydict().values(), strict=True)
-    )
     found = []
     for row in rows:
         step_id = row["step_id"]
@@ -119,12 +122,17 @@ def _recent(rows: SampleRows) -> SampleRows:
     return rows[rows.ends >= last_ns[processes] - _RECENT_NS]
 
 
-def _telling(rows: SampleRows, places: np.ndarray) -> int:
-    """The latest of a step's samples. Of two at once, a thread says more than an await for it."""
+def _telling(rows: SampleRows, places: np.ndarray, tid: int | None) -> int:
+    """The latest of a step's samples. `tid` is the thread that began the step.
+
+    Of two at once, a thread says more than an await for it, and a worker more than a wait for it.
+    """
     last = places[rows.ends[places].argmax()]
     on_thread = places[
         (rows.ends[places] > rows.starts[last]) & (rows.states[places] != State.AWAITING)
     ]
+    is_caller = (rows.tids[on_thread] == tid) & (rows.states[on_thread] == State.WAITING)
+    on_thread = on_thread if is_caller.all() else on_thread[~is_caller]
     return int(on_thread[rows.ends[on_thread].argmax()] if len(on_thread) else last)
 
 

@@ -34,7 +34,7 @@ class SampleRows(Bounds):
 
     starts: np.ndarray
     ends: np.ndarray
-    # The time that each stands for.
+    # The time that each stands for in sums, which may be more or less than its length.
     times_ns: np.ndarray
     # The index of its stack in `Stacks`.
     stacks: np.ndarray
@@ -45,6 +45,7 @@ class SampleRows(Bounds):
     # The rest are NULL for a sum. `wants_gil` is 0 or 1, or NULL if the sampler could not tell.
     wants_gil: np.ndarray
     stalled_ns: np.ndarray
+    unhindered_ns: np.ndarray
     tids: np.ndarray
     step_ids: np.ndarray
 
@@ -70,22 +71,24 @@ class Samples:
     def counted(self) -> SampleRows:
         """What the session's top functions are made of.
 
-        That is the threads' time in steps. A process without steps has no way to tell its idle
-        threads from its waits, so only its running threads count, unless nothing ever ran.
+        That is the threads' time in steps. A process without steps on its threads has no way to
+        tell its idle threads from its waits, so only its running threads and what held its event
+        loop count, unless nothing ever ran.
         """
         rows = self.sums if len(self.sums) else self.rows
         in_step = rows.roles == Role.STEP
-        is_stepless = (rows.roles == Role.OTHER) & ~np.isin(
-            rows.pids, pc.unique(rows.pids[in_step])
-        )
+        is_stepless = ~np.isin(rows.pids, pc.unique(rows.pids[in_step]))
+        is_other = is_stepless & (rows.roles == Role.OTHER)
         kept = in_step & (rows.states != State.AWAITING)
-        kept |= is_stepless & (rows.states == State.RUNNING)
-        return rows[kept if kept.any() else is_stepless]
+        kept |= is_stepless & (rows.roles == Role.LOOP)
+        kept |= is_other & (rows.states == State.RUNNING)
+        return rows[(kept if kept.any() else is_other) & (rows.times_ns > 0)]
 
     def awaited(self) -> SampleRows:
         """The time for which asyncio steps were suspended, with what they awaited."""
         rows = self.sums if len(self.sums) else self.rows
-        return rows[(rows.roles == Role.STEP) & (rows.states == State.AWAITING)]
+        is_awaiting = (rows.roles == Role.STEP) & (rows.states == State.AWAITING)
+        return rows[is_awaiting & (rows.times_ns > 0)]
 
     def of_steps(self, step_ids: np.ndarray) -> SampleRows:
         """What these steps ran, waited in and awaited."""
@@ -117,7 +120,7 @@ class Samples:
 def read_samples(bundle: Bundle) -> Samples:
     """The result is false if the session has none. Under `aco run`, only timed steps count."""
     stacks = Stacks(bundle.table("stacks", ["stack_id", "functions", "files", "lines"]))
-    details = ["tid", "step_id", "wants_gil", "stalled_ns", "phase"]
+    details = ["tid", "step_id", "wants_gil", "stalled_ns", "weight_ns", "unhindered_ns", "phase"]
     rows = in_phase(bundle.table("stack_samples", [*_COLUMNS, *details]), "timed")
     rows = with_columns(rows, wants_gil=rows["wants_gil"].cast(pa.int64()))
     sums = bundle.table("stack_rollups", [*_COLUMNS, "step_name", "total_ns"])
@@ -128,11 +131,11 @@ def read_samples(bundle: Bundle) -> Samples:
 def _as_arrays(table: pa.Table, stacks: Stacks) -> tuple[SampleRows, np.ndarray]:
     """The rows whose stack, state and role are known, and which rows those are."""
     starts, ends = integers(table, "start_ns"), integers(table, "end_ns")
-    is_sum = "total_ns" in table.column_names
+    weights = integers(table, "total_ns" if "total_ns" in table.column_names else "weight_ns")
     rows = SampleRows(
         starts=starts,
         ends=ends,
-        times_ns=integers(table, "total_ns") if is_sum else ends - starts,
+        times_ns=np.where(weights == NULL, ends - starts, weights),
         stacks=stacks.find(integers(table, "stack_id")),
         states=_codes(table, "state", State),
         roles=_codes(table, "role", Role),
@@ -140,6 +143,7 @@ def _as_arrays(table: pa.Table, stacks: Stacks) -> tuple[SampleRows, np.ndarray]
         pids=integers(table, "pid"),
         wants_gil=integers(table, "wants_gil"),
         stalled_ns=integers(table, "stalled_ns"),
+        unhindered_ns=integers(table, "unhindered_ns"),
         tids=integers(table, "tid"),
         step_ids=integers(table, "step_id"),
     )

@@ -11,10 +11,8 @@ from aco.analyze.code.frames import (
     Frame,
     Owner,
     is_loop_at_rest,
-    may_await_a_pool,
     owner_of,
     runs_a_loop,
-    runs_a_pool_s_job,
     starts_other_code,
 )
 from aco.arrays.integers import integers
@@ -117,18 +115,6 @@ class Stacks:
     def is_on_loop(self) -> np.ndarray:
         """For each stack, whether an event loop called it."""
         return self._has_file(runs_a_loop)
-
-    @cached_property
-    def is_in_pool(self) -> np.ndarray:
-        """For each stack, whether a thread pool called it."""
-        return self._has_file(runs_a_pool_s_job)
-
-    @cached_property
-    def may_await_a_pool(self) -> np.ndarray:
-        """For each stack of a suspended task, whether it can be waiting for a thread pool."""
-        leaves, which = _numbered(self.leaves)
-        found = [may_await_a_pool(self.frame(leaf)) for leaf in leaves.tolist()]
-        return np.asarray(np.array(found, bool)[which])
 
     def _has_file(self, test: Callable[[str], bool]) -> np.ndarray:
         callers = self.members[self._test_files(test, self.frames)]

@@ -9,7 +9,7 @@ from aco.analyze.code.extra_code import ExtraCode, ExtraPlace, find_extra_code
 from aco.analyze.code.holds import StepTimes, loop_holds, own_samples
 from aco.analyze.code.profile import Profile, State
 from aco.analyze.time_lost.causes import EVENT_LOOP, HOST_COMPUTE, IN_THE_WAY, UNEXPLAINED, Cause
-from aco.analyze.time_lost.evidence import Evidence
+from aco.analyze.time_lost.evidence import Evidence, is_text
 from aco.analyze.time_lost.gc_waits import in_timeouts_ns
 from aco.arrays.columns import ratio, sums
 from aco.arrays.intervals import Intervals
@@ -23,8 +23,8 @@ _MOST_COMPARED = 2000
 _LEAST_DELAY_NS = 10_000_000
 # These strike whatever code is running. If they explain this much, no code is named.
 _NOT_BY_CODE, _NOT_BY_CODE_SHARE = [*IN_THE_WAY, Cause.GC], 2 / 3
-# /proc can place a few time slices of waiting in the wrong step.
-_MISPLACED_NS = 35_000_000
+# Samples that show this much work or sleep beyond a whole usual step settle it.
+_SHOWN_NS = 10_000_000
 
 
 def step_times(evidence: Evidence, rows: np.ndarray, usual_ns: np.ndarray | int) -> StepTimes:
@@ -66,17 +66,40 @@ def is_due_to_code(
 ) -> bool:
     """Whether the code is why these steps were slow, and not only where the host stopped them."""
     excess_ns = caused_ns.total()
-    by_host_ns = sum(caused_ns[cause.key] for cause in _NOT_BY_CODE)
-    # A thread that is sampled asleep was not waiting for a CPU.
-    by_code_ns = max(excess_ns - by_host_ns, code.own_ns[State.WAITING])
-    if by_code_ns <= (1 - _NOT_BY_CODE_SHARE) * excess_ns:
-        return False
-    if by_code_ns >= _MISPLACED_NS:
-        return True
-    steps, totals = evidence.steps, evidence.totals
-    _, near = totals.flat.within(*steps.times_of(slow))
-    queued_ns = totals.amounts("run_queue_ns")[near.rows].sum() / len(slow)
-    return bool(2 * queued_ns < excess_ns or 2 * code.own_ns[State.WAITING] >= excess_ns)
+    least_ns = (1 - _NOT_BY_CODE_SHARE) * excess_ns
+    by_code_ns = excess_ns - sum(caused_ns[cause.key] for cause in _NOT_BY_CODE)
+    usual_ns = evidence.steps.lengths[slow].mean() - excess_ns
+    if (shown_ns := code.unhindered_ns - caused_ns[Cause.GC.key] - usual_ns) >= _SHOWN_NS:
+        # A thread that is sampled asleep was not waiting for a CPU.
+        asleep_ns = code.own_ns[State.WAITING] - code.in_gil_queue_ns
+        return bool(max(by_code_ns, shown_ns, asleep_ns) > least_ns)
+    # Otherwise it must hold even if every wait that may have been in these steps was.
+    placed_ns = sum(caused_ns[cause.key] for cause in IN_THE_WAY)
+    doubt_ns = max(_most_queued_ns(evidence, slow, code) - placed_ns, 0) + code.in_gil_queue_ns
+    return bool(by_code_ns - doubt_ns > least_ns)
+
+
+def _most_queued_ns(evidence: Evidence, slow: np.ndarray, code: ExtraCode) -> float:
+    """How long these steps, or the threads that ran their code, can have waited for a CPU.
+
+    /proc gives only totals for about 100 ms, and all of such a total may be in one step. The probes
+    record the long waits themselves, which leaves no doubt.
+    """
+    steps, totals, threads = evidence.steps, evidence.totals, evidence.threads
+    is_proc = is_text(totals.table, "source", "proc")
+    queue_ns, flat = totals.amounts("run_queue_ns") * is_proc, totals.flat
+    is_beside = threads.pids == threads.pids[steps.lanes[slow[0]]]
+    others = np.flatnonzero(is_beside & np.isin(threads.tids, [own.tid for own in code.places]))
+    # A thread that ends loses its last total. It is taken to have fared like its process.
+    own = is_beside[totals.lanes]
+    share = queue_ns[own].sum() / max((queue_ns + totals.amounts("cpu_ns"))[own].sum(), 1)
+    most_ns = 0.0
+    for lanes in (steps.lanes[slow], *(np.full(len(slow), lane) for lane in others)):
+        asked = lanes, steps.starts[slow], steps.ends_of(slow)
+        unseen_ns = (steps.lengths[slow] - flat.covered(*asked)).sum()
+        queued_ns = queue_ns[flat.within(*asked)[1].rows].sum() + min(2 * share, 1) * unseen_ns
+        most_ns = max(most_ns, queued_ns / len(slow))
+    return most_ns
 
 
 def _with_its_step(evidence: Evidence, place: ExtraPlace) -> ExtraPlace:

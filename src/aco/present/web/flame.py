@@ -1,7 +1,7 @@
 """The report's flame graph, packed for assets/flame.js, which draws it."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -97,7 +97,9 @@ def _choices(bundle: Bundle, samples: Samples, steps: StepRows) -> dict[str, tup
 
     is_slow = read_like_steps(bundle, steps).is_slow
     label = f"Slow steps: the {is_slow.sum():,} that took over {SLOW_RATIO:g} times the usual"
-    choices["slow"] = label, of_steps(is_slow)
+    # There may be few of them, and their rows' lengths tell more of each than the weights do.
+    slow = of_steps(is_slow)
+    choices["slow"] = label, replace(slow, times_ns=slow.lengths)
     if is_slow.any() and not len(samples.sums):
         choices["usual"] = "Usual steps", of_steps(~is_slow)
     totals = zip(

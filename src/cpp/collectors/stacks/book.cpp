@@ -68,9 +68,19 @@ bool StackBook::add(const StackFunctionRecord& function, int64_t now_ns) {
 }
 
 int64_t StackBook::add(const std::vector<Location>& innermost_first, int64_t now_ns) {
+  const auto innermost = innermost_first.rend();
+  const auto outermost =
+      innermost - static_cast<ptrdiff_t>(std::min(innermost_first.size(), kDeepest));
   int64_t id = kNull;
-  for (size_t depth = std::min(innermost_first.size(), kDeepest); depth-- > 0;) {
-    const auto [function, line] = innermost_first[depth];
+  for (auto at = outermost; at != innermost; ++at) {
+    id = hash_ids(id, at->function->function_id, at->line);
+  }
+  // A frame is never added without its callers. Looking all of them up is a sample's main cost.
+  const auto found = frames_.find(id);
+  if (found != frames_.end() && now_ns - found->second.added_ns < kFreshFor) return id;
+  id = kNull;
+  for (auto at = outermost; at != innermost; ++at) {
+    const auto [function, line] = *at;
     const StackFrameRecord frame = {hash_ids(id, function->function_id, line), id,
                                     function->function_id, line};
     if (!add(*function, now_ns) || !add(frame, now_ns)) return kNull;

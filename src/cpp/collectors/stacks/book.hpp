@@ -8,6 +8,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "base/clock.hpp"
 #include "core/ring/records.hpp"
 
 namespace aco::stacks {
@@ -31,6 +32,9 @@ class StackBook {
  public:
   // The ids of the frames and functions that one destination has been given.
   using Written = std::unordered_set<int64_t>;
+
+  // Adding a whole stack again within this time does not count as adding it.
+  static constexpr int64_t kFreshFor = 5 * kSecond;
 
   // A frame takes about 100 bytes and a function 450. There is room for an eighth as many of those.
   explicit StackBook(size_t most_frames = 1 << 16) : most_frames_(most_frames) {}

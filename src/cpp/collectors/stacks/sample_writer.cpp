@@ -57,7 +57,7 @@ void SampleWriter::tend(int64_t now_ns) {
   if (!std::exchange(is_full_, false) && now_ns - renewed_ns_ < kRenewEvery) return;
   renewed_ns_ = now_ns;
   written_.clear();
-  book_.forget_before(now_ns - kIdsLast);
+  book_.forget_before(now_ns - kIdsLast - StackBook::kFreshFor);
 }
 
 void SampleWriter::report_losses() {

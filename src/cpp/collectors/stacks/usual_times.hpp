@@ -17,7 +17,7 @@ constexpr int64_t kLookEvery = 33 * kMillisecond;
 
 struct UsualTime {
   int64_t median_ns;
-  int64_t overdue_ns;  // The age at which a step is overdue.
+  int64_t late_ns;  // The age from which a step is sampled faster.
 };
 
 // How long the latest steps of each name took.
@@ -56,11 +56,8 @@ class UsualTimes {
     const auto median = static_cast<int64_t>(sorted[(count - 1) / 2]);
     const auto ninth_decile = static_cast<int64_t>(sorted[(count - 1) * 9 / 10]);
     // The upper limit keeps frequent faults from becoming usual.
-    const int64_t late_ns =
-        std::clamp(ninth_decile, median + kLeastDelay, 2 * median + kLeastDelay);
-    // An overdue step's rows add up to its length. If only some such steps were found, as those
-    // that end between two looks are, their code would get too small a share.
-    recent.usual = {median, std::max(late_ns, kLookEvery)};
+    recent.usual = {median,
+                    std::clamp(ninth_decile, median + kLeastDelay, 2 * median + kLeastDelay)};
     recent.judged_at = recent.count;
   }
 

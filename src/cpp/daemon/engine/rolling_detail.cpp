@@ -52,7 +52,8 @@ void RollingDetail::add_sample(const StackSampleRecord& sample) {
   StackRollupRecord& sum = stack_sums_.try_emplace(key, empty).first->second;
   sum.start_ns = std::min(sum.start_ns, sample.start_ns);
   sum.end_ns = std::max(sum.end_ns, sample.end_ns);
-  sum.total_ns = saturating_sum(sum.total_ns, sample.end_ns - sample.start_ns);
+  sum.total_ns = saturating_sum(
+      sum.total_ns, sample.weight_ns >= 0 ? sample.weight_ns : sample.end_ns - sample.start_ns);
   ++sum.samples;
   define_once(sample.stack_id);
 

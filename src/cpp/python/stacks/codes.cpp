@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <tuple>
 
 #include "base/text.hpp"
 #include "collectors/stacks/book.hpp"
@@ -10,7 +11,7 @@
 namespace aco::stacks {
 namespace {
 
-constexpr size_t kMostCodeBytes = 4 << 20;
+constexpr size_t kMostCodeBytes = 4 << 20, kMostNames = 4096;
 constexpr Py_ssize_t kLongestCode = 1 << 22, kLongestText = 4096;
 
 // A freed object may still have its type. But its count is then null, or a pointer of the
@@ -96,6 +97,23 @@ bool is_in_standard_library(std::string_view file) noexcept {
   return file.find("/python3.") != file.npos && file.find("-packages/") == file.npos;
 }
 
+Code::Role role_of(std::string_view name, std::string_view file) noexcept {
+  using Role = Code::Role;
+  constexpr std::tuple<std::string_view, std::string_view, Role> kRoles[] = {
+      {"Thread._bootstrap", "/threading.py", Role::RunsThread},
+      {"Thread.join", "/threading.py", Role::JoinsThread},
+      {"_worker", "/futures/thread.py", Role::RunsPool},
+      {"_WorkItem.run", "/futures/thread.py", Role::RunsJob},
+      {"Future.result", "/futures/_base.py", Role::AwaitsJob},
+      {"Future.exception", "/futures/_base.py", Role::AwaitsJob},
+      {"wait", "/futures/_base.py", Role::AwaitsJobs},
+      {"as_completed", "/futures/_base.py", Role::AwaitsJobs}};
+  for (const auto& [function, file_end, role] : kRoles) {
+    if (name == function && ends_with(file, file_end)) return role;
+  }
+  return Role::None;
+}
+
 }  // namespace
 
 int32_t Code::line_at(int32_t instruction) const noexcept {
@@ -115,6 +133,9 @@ std::unique_ptr<Code> Codes::load(Address address) const {
   const auto name = read_text(memory_, object.co_qualname);
   const auto file = read_text(memory_, object.co_filename);
   const auto table = read_bytes(memory_, object.co_linetable);
+  const std::vector<Address> names = read_tuple(memory_, address_of(object.co_names), kMostNames),
+                             constants =
+                                 read_tuple(memory_, address_of(object.co_consts), kMostNames);
   std::vector<uint8_t> units(2 * static_cast<size_t>(length));
   if (!name || !file || !table ||
       !memory_.read(address + kHeaderBytes, units.data(), units.size()) ||
@@ -132,7 +153,10 @@ std::unique_ptr<Code> Codes::load(Address address) const {
                         ? !ends_with(*name, "<genexpr>")
                         : *name == "Runner.run" && code->is_standard;
   code->lines = decode_lines(*table, object.co_firstlineno);
-  for (size_t at = 0; at < units.size(); at += 2) code->opcodes.push_back(units[at]);
+  code->role = code->is_standard ? role_of(*name, *file) : Code::Role::None;
+  code->bytecode = Bytecode(units, names, constants);
+  code->address = address;
+  code->name = address_of(object.co_name);
   code->function = describe_function(*name, *file);
   return code;
 }
@@ -146,7 +170,8 @@ const Code* Codes::find(Address address) {
   }
   std::unique_ptr<Code> code = load(address);
   if (!code) return nullptr;
-  loaded_bytes_ += sizeof(Code) + code->opcodes.size() + code->lines.size() * sizeof code->lines[0];
+  loaded_bytes_ +=
+      sizeof(Code) + code->bytecode.size_bytes() + code->lines.size() * sizeof code->lines[0];
   return (codes_[address] = std::move(code)).get();
 }
 

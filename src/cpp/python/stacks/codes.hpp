@@ -4,24 +4,38 @@
 #include <unordered_map>
 #include <vector>
 
-#include "collectors/stacks/own_memory.hpp"
 #include "core/ring/records.hpp"
+#include "python/stacks/bytecode.hpp"
 
 namespace aco::stacks {
 
 // A copy of what the sampler needs from a code object.
 struct Code {
+  // The standard library's functions through which one thread works for another.
+  enum class Role : uint8_t {
+    None,
+    RunsThread,
+    RunsPool,
+    RunsJob,
+    JoinsThread,
+    AwaitsJob,
+    AwaitsJobs
+  };
+
   // Instructions are counted in units of two bytes.
   int32_t line_at(int32_t instruction) const noexcept;
 
   int32_t length, first_traceable, locals, flags;
   uint32_t times_freed;
+  Role role;
   bool is_standard;  // From the standard library.
   bool is_stream;    // A generator other than an expression, or the runner of an event loop.
   // The instruction at which each line's stretch ends, and that line.
   std::vector<std::pair<int32_t, int32_t>> lines;
-  std::vector<uint8_t> opcodes;
   StackFunctionRecord function;
+  Bytecode bytecode;
+  // The code object and its bare name, which is interned. Other code refers to it by these.
+  Address address, name;
 };
 
 // Code objects by their address.

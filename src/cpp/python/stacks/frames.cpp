@@ -1,7 +1,5 @@
 #include "python/stacks/frames.hpp"
 
-#include <opcode.h>
-
 #include <algorithm>
 
 #include "base/text.hpp"
@@ -11,51 +9,13 @@
 namespace aco::stacks {
 namespace {
 
-constexpr size_t kMostKnownCalls = 1 << 15;
-
-// A frame that has returned stays in memory as it was, and a stale pointer can lead to it.
-bool has_returned(const Frame& frame) noexcept {
-  const int opcode = frame.code->opcodes[static_cast<size_t>(frame.instruction)];
-#ifdef RETURN_CONST
-  if (opcode == RETURN_CONST) return true;
-#endif
-  return opcode == RETURN_VALUE;
-}
-
-// The call that led to the frame at `depth`. The outermost frame has no caller.
-int64_t call_to(const Frames& frames, size_t depth) noexcept {
-  const int64_t callee = frames[depth].code->function.function_id;
-  if (depth + 1 == frames.size()) return frames.size() == kDeepest ? 0 : hash_ids(0, 0, callee);
-  const Frame& caller = frames[depth + 1];
-  return hash_ids(caller.code->function.function_id, caller.instruction, callee);
-}
-
-bool is_same_frame(const Frame& first, const Frame& second) noexcept {
-  return first.address == second.address && first.code == second.code;
-}
-
-Frames::const_iterator find_frame(const Frames& frames, const Frame& wanted) noexcept {
-  return std::find_if(frames.begin(), frames.end(),
-                      [&](const Frame& frame) { return is_same_frame(frame, wanted); });
-}
-
-// How many of the innermost frames of `first` a later pass does not bear out.
-size_t count_unconfirmed(const Frames& first, const Frames& later) noexcept {
-  if (first.empty() || later.empty()) return first.size();
-  auto ours = find_frame(first, later.back());
-  auto theirs = later.end() - 1;
-  if (ours == first.end()) {
-    // The first pass was cut off at a depth that the later one went beyond.
-    ours = first.end() - 1;
-    theirs = find_frame(later, *ours);
-    if (theirs == later.end() || first.size() < kDeepest) return first.size();
-  }
-  while (ours != first.begin() && theirs != later.begin() &&
-         ours->instruction == theirs->instruction && is_same_frame(ours[-1], theirs[-1])) {
-    --ours;
-    --theirs;
-  }
-  return static_cast<size_t>(ours - first.begin());
+// A frame that has returned stays in memory as it was, and a stale pointer can lead to it. This
+// removes it with all inside it.
+void remove_returned(Frames& frames) {
+  const auto has_returned = [](const Frame& frame) {
+    return frame.code->bytecode.is_return(frame.instruction);
+  };
+  frames.erase(frames.begin(), std::find_if(frames.rbegin(), frames.rend(), has_returned).base());
 }
 
 bool is_generator_type(Address type) noexcept {
@@ -93,11 +53,13 @@ FrameReader::Found FrameReader::read_frame(Address address, Header& header, Fram
   if (instruction < -1 || instruction >= code->length) return Found::Garbage;
   // It is still being set up, and Python's own tracebacks leave it out too.
   if (instruction < (is_in_generator ? 0 : code->first_traceable)) return Found::Nothing;
-  frame = {address, code, static_cast<int32_t>(instruction), is_in_generator, 0};
+  const auto at = static_cast<int32_t>(instruction);
+  frame = {address, code, at, code->line_at(at), is_in_generator, 0, 0};
 
   Address variables[24];
   const size_t count = std::min(static_cast<size_t>(code->locals), std::size(variables));
   if (memory_.read_paged(address + layout.frame_locals, variables, count * sizeof(Address))) {
+    if (count > 0) frame.first_variable = untagged(variables[0]);
     for (size_t index = 0; index < count; ++index) {
       frame.variables_hash = frame.variables_hash * 0x100000001B3 + variables[index];
     }
@@ -105,11 +67,9 @@ FrameReader::Found FrameReader::read_frame(Address address, Header& header, Fram
   return Found::Frame;
 }
 
-bool FrameReader::walk(Address thread, Frames& frames, const Frames* known) {
-  constexpr int kEnoughInCommon = 6;
+bool FrameReader::walk(Address thread, Frames& frames) {
   frames.clear();
   memory_.forget_pages();
-  int in_common = 0;
   Address address = top_frame_of(memory_, thread);
   for (size_t visited = 0; address && frames.size() < kDeepest; ++visited) {
     Header header;
@@ -122,57 +82,37 @@ bool FrameReader::walk(Address thread, Frames& frames, const Frames* known) {
     // top.
     if (PY_VERSION_HEX >= 0x030C0000 && frame.is_in_generator && !address) return false;
     frames.push_back(frame);
-    if (!known) continue;
-    const auto same = find_frame(*known, frame);
-    in_common = same != known->end() && same->instruction == frame.instruction ? in_common + 1 : 0;
-    if (in_common == kEnoughInCommon) break;
   }
   return true;
 }
 
-void FrameReader::trust(const Frames& frames) {
-  if (known_calls_.size() > kMostKnownCalls) known_calls_.clear();
-  for (size_t depth = 0; depth < frames.size(); ++depth) {
-    known_calls_.insert(call_to(frames, depth));
-  }
-}
-
-bool FrameReader::has_only_known_calls(const Frames& frames) const {
-  for (size_t depth = 0; depth < frames.size(); ++depth) {
-    if (!known_calls_.count(call_to(frames, depth))) return false;
-  }
-  return !frames.empty();
-}
-
 bool FrameReader::settle(Address thread, Frames& frames) {
-  constexpr int kTries = 4, kChecks = 3;
-  Frames later, agreed;
-  for (int tries = 0; tries < kTries; ++tries) {
-    if ((tries > 0 || frames.empty()) && !walk(thread, frames)) continue;
-    const auto returned = std::find_if(frames.rbegin(), frames.rend(), has_returned);
-    const bool is_familiar = has_only_known_calls(frames);
-    if (returned == frames.rend() && is_familiar) return true;
-    auto unconfirmed = static_cast<size_t>(frames.rend() - returned);
-    for (int checks = 0; checks < kChecks && unconfirmed < frames.size(); ++checks) {
-      // An unfamiliar call may be where the walk went astray, so those are checked to the root.
-      if (!walk(thread, later, is_familiar ? &frames : nullptr)) later.clear();
-      // Nor does a frame that has returned confirm anything.
-      later.erase(later.begin(), std::find_if(later.rbegin(), later.rend(), has_returned).base());
-      unconfirmed = std::max(unconfirmed, count_unconfirmed(frames, later));
+  constexpr int kTries = 4;
+  // A generator that has just yielded has lost its link to its caller.
+  const auto is_rootless = [](const Frames& read) {
+    return read.empty() || (read.back().is_in_generator && read.size() < kDeepest);
+  };
+  for (int tries = 1; tries <= kTries; ++tries) {
+    if ((tries > 1 || frames.empty()) && !walk(thread, frames)) continue;
+    const size_t depth = frames.size();
+    remove_returned(frames);
+    if (frames.size() < depth && tries < kTries) continue;
+    if (is_rootless(frames)) {
+      // A greenlet may begin in a generator, which only an exact stack can show.
+      if (known_.has(frames)) return true;
+      continue;
     }
-    if (unconfirmed == frames.size()) continue;
+    const size_t unconfirmed = known_.count_unconfirmed(frames, [&](Frames& later) {
+      if (!walk(thread, later)) return false;
+      remove_returned(later);
+      return !is_rootless(later);
+    });
+    // Dropping these would hide all code that makes many short calls. Their caller gets the time.
+    frames.erase(frames.begin(), frames.begin() + static_cast<ptrdiff_t>(unconfirmed));
     // The outer part of a stack that was cut off would pass for a whole one.
-    if (unconfirmed > 0 && frames.size() == kDeepest) continue;
-    // A generator that has just yielded has lost its link to its caller.
-    if (frames.back().is_in_generator && frames.size() < kDeepest) continue;
-    agreed.assign(frames.begin() + static_cast<ptrdiff_t>(unconfirmed), frames.end());
-    if (unconfirmed > 0) continue;
-    trust(agreed);
-    break;
+    if (!frames.empty() && (depth < kDeepest || frames.size() == depth)) return true;
   }
-  // Dropping these would hide all code that makes many short calls. Their caller gets the time.
-  frames = std::move(agreed);
-  return !frames.empty();
+  return false;
 }
 
 Address FrameReader::awaited_by(const Frame& frame, const Header& header, int state) {

@@ -2,26 +2,9 @@
 
 // Reads the frames of a thread that may be running, or of a suspended coroutine.
 
-#include <unordered_set>
-
-#include "python/stacks/codes.hpp"
+#include "python/stacks/known_stacks.hpp"
 
 namespace aco::stacks {
-
-struct Frame {
-  bool operator==(const Frame& other) const noexcept {
-    return address == other.address && code == other.code && instruction == other.instruction;
-  }
-
-  Address address;
-  const Code* code;
-  int32_t instruction;
-  bool is_in_generator;  // Or in a coroutine.
-  // Of the addresses in its variables, which tells whether a loop has moved on. It is never stored.
-  uint64_t variables_hash;
-};
-// Innermost first.
-using Frames = std::vector<Frame>;
 
 struct AwaitChain {
   Frames frames;
@@ -35,12 +18,11 @@ class FrameReader {
 
   // One pass over a PyThreadState's frames. False if what it met cannot be a stack. The result is
   // exact only if the thread did not run meanwhile.
-  bool walk(Address thread, Frames& frames) { return walk(thread, frames, nullptr); }
-  // Says that these frames are exact.
-  void trust(const Frames& frames);
-  // Checks a pass over a thread that was running, and repeats it if need be. False if it stays
-  // torn.
+  bool walk(Address thread, Frames& frames);
+  // Checks a pass over a thread that was running, or makes one if `frames` is empty. Inner frames
+  // that cannot be confirmed are removed. False if none is left.
   bool settle(Address thread, Frames& frames);
+  KnownStacks& known() noexcept { return known_; }
 
   // Adds a suspended generator or coroutine and all that it awaits, inside the chain's frames so
   // far. False if it is not suspended, or did not stay so.
@@ -59,15 +41,11 @@ class FrameReader {
   enum class Found { Frame, Nothing, Garbage };
 
   Found read_frame(Address address, Header& header, Frame& frame);
-  // With `known`, it ends a few frames after it has joined those.
-  bool walk(Address thread, Frames& frames, const Frames* known);
-  bool has_only_known_calls(const Frames& frames) const;
   Address awaited_by(const Frame& frame, const Header& header, int state);
 
   OwnMemory& memory_;
   Codes codes_;
-  // Hashes of a caller, its instruction and its callee, for each call that is known to happen.
-  std::unordered_set<int64_t> known_calls_;
+  KnownStacks known_;
   std::unordered_map<Address, std::string> type_names_;
 };
 

@@ -45,7 +45,7 @@ struct StepBoard {
   OpenStep steps[kPlaces];
   // The oldest are overwritten.
   std::atomic<EndedStep> ended[kEnded];
-  // When steps ended that may have been overdue, by their id modulo the size.
+  // When steps ended that may have been late, by their id modulo the size.
   struct {
     std::atomic<int64_t> id, end_ns;
   } long_ends[256];
@@ -98,6 +98,11 @@ inline void forget_step(uint32_t& place) noexcept {
   // So that a past crowd of steps leaves nothing to scan.
   board.first_free = 0;
   board.last_place.store(0, std::memory_order_relaxed);
+}
+
+// For a step whose work is done elsewhere. It stays only to have its event loop sampled.
+inline void keep_only_for_loop(uint32_t& place) noexcept {
+  if (place && !board.steps[place].outer) forget_step(place);
 }
 
 inline void end_step(uint32_t& place, int64_t end_ns) noexcept {

@@ -1,5 +1,9 @@
 #define Py_BUILD_CORE_MODULE 1
 
+// These have the headers define the tables of opcodes, which Python does not export.
+#define NEED_OPCODE_TABLES 1
+#define NEED_OPCODE_METADATA 1
+
 #include "python/stacks/layout.h"
 
 #ifdef ACO_KNOWS_FRAME_LAYOUT
@@ -10,6 +14,11 @@
 #include <internal/pycore_frame.h>
 #include <internal/pycore_interp.h>
 #include <internal/pycore_runtime.h>
+#if PY_VERSION_HEX >= 0x030D0000
+#include <internal/pycore_opcode_metadata.h>
+#else
+#include <internal/pycore_opcode.h>
+#endif
 #if PY_VERSION_HEX >= 0x030E0000
 #include <internal/pycore_interpframe_structs.h>
 #include <internal/pycore_tstate.h>
@@ -23,6 +32,8 @@ void aco_describe_layout(PyInterpreterState* interpreter, struct AcoLayout* layo
   layout->generator_state = offsetof(PyGenObject, gi_frame_state);
   layout->generator_exceptions = offsetof(PyGenObject, gi_exc_state);
   layout->context_entered = offsetof(PyContext, ctx_entered);
+  layout->general_opcodes = _PyOpcode_Deopt;
+  layout->cache_units = _PyOpcode_Caches;
   layout->created = FRAME_CREATED;
   layout->executing = FRAME_EXECUTING;
   layout->owned_by_generator = FRAME_OWNED_BY_GENERATOR;

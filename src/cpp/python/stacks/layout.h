@@ -26,6 +26,8 @@ struct AcoLayout {
   // Addresses.
   uintptr_t first_thread, gil, gil_holder, gil_locked;
   size_t gil_bytes;
+  // By opcode: the general one that it was specialised from, and for that, the units of its cache.
+  const uint8_t *general_opcodes, *cache_units;
 };
 
 void aco_describe_layout(PyInterpreterState* interpreter, struct AcoLayout* layout);

@@ -27,11 +27,12 @@ void OpenSteps::catch_up(uint32_t index) {
   step.place = index;
   step.usual = usual_times_.of(step.name);
   const UsualTime usual = step.usual.value_or(kWithoutHistory);
-  step.overdue_at_ns = step.start_ns + usual.overdue_ns;
+  step.late_at_ns = step.start_ns + usual.late_ns;
+  step.overdue_at_ns = step.start_ns + std::max(usual.late_ns, kLookEvery);
   step.changed_ns = step.progressed_ns = step.start_ns;
   // Waking for every step's deadline would cost more than all the samples.
-  const int64_t late_ns = step.start_ns + (usual.median_ns + usual.overdue_ns) / 2;
-  place = {id, true, step.usual ? late_ns : 0, step.overdue_at_ns, 0};
+  const int64_t suspect_ns = step.start_ns + (usual.median_ns + usual.late_ns) / 2;
+  place = {id, true, step.usual ? suspect_ns : 0, step.late_at_ns, 0};
 }
 
 void OpenSteps::look(int64_t now_ns) {
@@ -46,9 +47,9 @@ void OpenSteps::look(int64_t now_ns) {
     places_.resize(used);
     steps_.resize(used);
   }
-  overdue_.clear();
+  due_.clear();
   awake_.clear();
-  counts_by_thread_.clear();
+  if (!counts_by_thread_.empty()) counts_by_thread_.clear();
   count_ = 0;
   next_due_ns_ = INT64_MAX;
   size_t last_taken = 0;
@@ -60,8 +61,8 @@ void OpenSteps::look(int64_t now_ns) {
     ++count_;
     if (place.rests_until_ns <= now_ns) awake_.push_back(index);
     if (place.due_ns <= now_ns) {
-      overdue_.push_back(index);
-    } else if (place.late_ns <= now_ns) {
+      due_.push_back(index);
+    } else if (place.suspect_ns <= now_ns) {
       next_due_ns_ = std::min(next_due_ns_, place.due_ns);
     }
   }
@@ -70,15 +71,15 @@ void OpenSteps::look(int64_t now_ns) {
   is_active_ = std::exchange(ended_seen_, ended) != ended || count_ > 0;
 
   // If there are too many, it is those that have only just become due that can still be timed.
-  constexpr size_t kMostOverdue = 8;
-  if (overdue_.size() <= kMostOverdue) return;
+  constexpr size_t kMostDue = 8;
+  if (due_.size() <= kMostDue) return;
   std::nth_element(
-      overdue_.begin(), overdue_.begin() + kMostOverdue, overdue_.end(),
+      due_.begin(), due_.begin() + kMostDue, due_.end(),
       [&](uint32_t one, uint32_t other) { return places_[one].due_ns > places_[other].due_ns; });
-  for (size_t index = kMostOverdue; index < overdue_.size(); ++index) {
-    places_[overdue_[index]].due_ns = INT64_MAX;
+  for (size_t index = kMostDue; index < due_.size(); ++index) {
+    places_[due_[index]].due_ns = INT64_MAX;
   }
-  overdue_.resize(kMostOverdue);
+  due_.resize(kMostDue);
 }
 
 Step* OpenSteps::at(uint32_t place) {
@@ -100,7 +101,8 @@ std::vector<uint32_t> OpenSteps::oldest(size_t most) const {
 
 size_t OpenSteps::count_on(const void* thread) {
   if (counts_by_thread_.empty()) {
-    for (const Step& step : steps_) counts_by_thread_[step.thread] += step.id != 0;
+    for (const Step& step : steps_)
+      counts_by_thread_[step.thread] += step.id && !step.is_threadless;
   }
   return counts_by_thread_[thread];
 }
@@ -109,7 +111,7 @@ void OpenSteps::schedule(const Step& step, int64_t due_ns, int64_t rests_until_n
   Place& place = places_[step.place];
   place.due_ns = due_ns;
   place.rests_until_ns = rests_until_ns;
-  if (due_ns != step.overdue_at_ns) next_due_ns_ = std::min(next_due_ns_, due_ns);
+  if (due_ns != step.late_at_ns) next_due_ns_ = std::min(next_due_ns_, due_ns);
 }
 
 void OpenSteps::write_held_rows() {

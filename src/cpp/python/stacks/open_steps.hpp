@@ -5,6 +5,7 @@
 #include <optional>
 #include <vector>
 
+#include "collectors/stacks/moment.hpp"
 #include "collectors/stacks/sample_writer.hpp"
 #include "collectors/stacks/usual_times.hpp"
 #include "python/stacks/hooks.hpp"
@@ -15,11 +16,15 @@ struct Step : OpenStep {
   int64_t id = 0;
   uint32_t place = 0;
   std::optional<UsualTime> usual;
-  int64_t overdue_at_ns = 0;
+  bool is_threadless = false;  // Known from its first sample on.
+  // A late step is sampled faster. Every step that gets to be overdue is found by then.
+  int64_t late_at_ns = 0, overdue_at_ns = 0;
   int64_t sampled_ns = 0, covered_ns = 0;  // Its latest sample, and the end of its latest row.
-  // A first row that reaches back before the step. It is cut if the step turns out to be overdue.
+  int64_t weighed_ns = 0;                  // Its latest routine sample.
+  Moment awaiting;                         // Its latest, if it was suspended.
+  // A first row that reaches back before the step. It is cut if the step turns out to be late.
   std::optional<StackSampleRecord> held;
-  // Once it is overdue. It is repeated up to the step's end.
+  // Once it is late. It is repeated up to the step's end.
   std::optional<StackSampleRecord> last_row;
   uintptr_t last_thread = 0;
 
@@ -44,9 +49,9 @@ class OpenSteps {
   size_t count() const noexcept { return count_; }
   // Whether any step was open or had ended at the latest look.
   bool is_active() const noexcept { return is_active_; }
-  // The places of those that are due for a sample because they are overdue, and of those that a
+  // The places of those that are due for a sample because they are late, and of those that a
   // routine sample may take.
-  const std::vector<uint32_t>& overdue() const noexcept { return overdue_; }
+  const std::vector<uint32_t>& due() const noexcept { return due_; }
   const std::vector<uint32_t>& awake() const noexcept { return awake_; }
   std::vector<uint32_t> oldest(size_t most) const;
   // When the first of the others is likely to need a sample.
@@ -63,7 +68,7 @@ class OpenSteps {
   struct Place {
     int64_t id = 0;
     bool is_ours = false;
-    int64_t late_ns = 0, due_ns = 0, rests_until_ns = 0;
+    int64_t suspect_ns = 0, due_ns = 0, rests_until_ns = 0;
   };
 
   void catch_up(uint32_t place);
@@ -74,7 +79,7 @@ class OpenSteps {
   uint32_t ended_seen_;
   std::vector<Place> places_;
   std::vector<Step> steps_, ended_;
-  std::vector<uint32_t> overdue_, awake_;
+  std::vector<uint32_t> due_, awake_;
   std::unordered_map<const void*, size_t> counts_by_thread_;
   size_t count_ = 0;
   int64_t next_due_ns_ = INT64_MAX;

@@ -2,18 +2,16 @@
 
 #include <unistd.h>
 
-#include "collectors/stacks/thread_activity.hpp"
-#include "python/stacks/interpreter.hpp"
-
 namespace aco::stacks {
 namespace {
 
-constexpr size_t kThreadsInRound = 48, kMostLoops = 8;
+constexpr size_t kMostLoops = 8;
 constexpr int64_t kScanEvery = 5 * kMillisecond;
 constexpr int64_t kFirstDumpAfter = 2 * kSecond, kLongestDumpPause = 60 * kSecond;
 
-bool contains(const std::vector<Address>& addresses, Address wanted) noexcept {
-  return std::find(addresses.begin(), addresses.end(), wanted) != addresses.end();
+// The part of a row in which its step was overdue.
+int64_t overdue_ns(const StackSampleRecord& row, const Step& step) noexcept {
+  return std::max<int64_t>(row.end_ns - std::max(row.start_ns, step.overdue_at_ns), 0);
 }
 
 }  // namespace
@@ -38,6 +36,7 @@ void Rounds::begin(int64_t now_ns, Scan scan) {
   now_ns_ = now_ns;
   since_ns_ = waiting_since_ns_ = kNull;
   wanted_loops_.clear();
+  has_read_pools_ = false;
   frames_.trim();
   threads_.forget_readings();
   // A thorough scan may take a two-thousandth of the time.
@@ -57,62 +56,6 @@ void Rounds::begin(int64_t now_ns, Scan scan) {
     }
   }
   gil_holder_ = threads_.gil_holder();
-}
-
-bool Rounds::works_for(const Thread& thread, const Sight& sight, const Step& step,
-                       const python::Node& node, bool insists) {
-  if (sight.scope.step_id == step.id) return true;
-  if (node.generator) {
-    return contains(sight.generators, address_of(node.generator) - layout.generator_exceptions);
-  }
-  // A step from aco.begin is in no context. It gets its thread when nothing else has a claim.
-  if (node.context || sight.scope.place || thread.address != address_of(step.thread)) return false;
-  if (step.outer) return contains(sight.generators, address_of(step.outer));
-  return insists || steps_.count_on(step.thread) == 1;
-}
-
-std::vector<Rounds::Reading> Rounds::read(const Step& step, const python::Node& node,
-                                          bool insists) {
-  std::vector<Thread*> candidates = {&threads_.at(address_of(step.thread))};
-  for (const auto& [step_id, helper] : helpers_) {
-    if (step_id == step.id) candidates.push_back(helper);
-  }
-  // Any thread may resume a generator.
-  if (node.generator) {
-    candidates.insert(candidates.end(), in_generators_.begin(), in_generators_.end());
-  }
-  candidates.resize(std::min(candidates.size(), kThreadsInRound));
-  std::vector<Reading> readings;
-  for (auto next = candidates.begin(); next != candidates.end(); ++next) {
-    if (std::find(candidates.begin(), next, *next) != next) continue;
-    const Sight* sight = threads_.look_at(**next, now_ns_);
-    if (sight && works_for(**next, *sight, step, node, insists)) readings.push_back({*next, sight});
-  }
-  if (step.outer && (readings.empty() || readings.front().thread != candidates.front())) {
-    wanted_loops_[address_of(step.thread)] = address_of(step.loop_context);
-  }
-  if (readings.empty() && read_suspended(step, node, candidates.front()->sight.tid)) {
-    readings.push_back({nullptr, &suspended_});
-  }
-  return readings;
-}
-
-bool Rounds::read_suspended(const Step& step, const python::Node& node, int32_t tid) {
-  constexpr int kTries = 4;
-  Frames frames, earlier;
-  for (int tries = 0; tries < kTries; ++tries, earlier = std::move(frames)) {
-    const int64_t cpu_ns = thread_cpu_ns(tid);
-    if (!tasks_.read_suspended(step, step.id, node, now_ns_, frames, suspended_.scope))
-      return false;
-    // If its loop ran meanwhile, the task may have moved on in the middle of the reading.
-    if (thread_cpu_ns(tid) != cpu_ns && frames != earlier) continue;
-    suspended_.state = State::Awaiting;
-    suspended_.tid = tid;
-    suspended_.describe(frames, writer_, now_ns_);
-    return suspended_.stack_id != kNull;
-  }
-  writer_.lose("torn");
-  return false;
 }
 
 void Rounds::judge_progress(Step& step, const python::Node& node,
@@ -148,13 +91,28 @@ void Rounds::judge_progress(Step& step, const python::Node& node,
 }
 
 std::optional<StackSampleRecord> Rounds::make_row(const Reading& reading, NameId role,
-                                                  int64_t since_ns) {
+                                                  int64_t since_ns, Step* step) {
   const auto [thread, sight] = reading;
   StackSampleRecord row;
   row.start_ns = std::max(since_ns, opened_ns_);
   if (thread) row.start_ns = std::max(row.start_ns, std::exchange(thread->covered_ns, now_ns_));
   if (row.start_ns >= now_ns_) return std::nullopt;
+  const int64_t known_from_ns = std::max(row.start_ns, step ? step->start_ns : 0);
+  if (thread) {
+    const Moment earlier = std::exchange(thread->sampled, sight->moment(now_ns_));
+    row.unhindered_ns = thread->sampled.unhindered_ns(earlier, known_from_ns);
+  } else {
+    // A loop that sleeps, or runs other tasks, shows that this one really has to wait.
+    Thread& loop = threads_.at(address_of(step->thread));
+    threads_.update_state(loop, now_ns_);
+    Moment moment = loop.sight.moment(now_ns_);
+    moment.stack_id = sight->stack_id;
+    row.unhindered_ns = moment.unhindered_ns(step->awaiting, known_from_ns);
+    moment.is_asleep = true;
+    step->awaiting = moment;
+  }
   row.end_ns = now_ns_;
+  row.weight_ns = row.end_ns - row.start_ns;
   row.stack_id = sight->stack_id;
   row.pid = pid_;
   row.tid = sight->tid;
@@ -165,51 +123,81 @@ std::optional<StackSampleRecord> Rounds::make_row(const Reading& reading, NameId
   return row;
 }
 
-bool Rounds::sample(Step& step, int64_t since_ns, bool insists) {
-  if (std::exchange(step.sampled_ns, now_ns_) == now_ns_) return true;
-  const auto node = read_node(memory_, address_of(step.node));
-  if (!node || node->id != step.id) return false;
-  const std::vector<Reading> readings = read(step, *node, insists);
-  if (!is_on_board(step.place, step.id)) return false;
+bool Rounds::sample(Step& step, int64_t since_ns, Reason reason) {
+  if (step.sampled_ns == now_ns_) return true;
+  std::optional<python::Node> node;
+  if (!step.is_threadless) {
+    node = read_node(memory_, address_of(step.node));
+    if (!node || node->id != step.id) return false;
+    step.is_threadless = node->is_threadless;
+  }
+  if (step.is_threadless) {
+    wanted_loops_[address_of(step.thread)] = address_of(step.loop_context);
+    since_ns_ = std::max(since_ns_, since_ns);
+    return true;
+  }
+  read(step, *node, reason == Reason::Dump, readings_);
+  const auto is_too_early = [&](const Reading& own) {
+    return own.thread && own.sight->read_ns < step.start_ns &&
+           (own.sight->scope.place || own.thread->address == address_of(step.thread));
+  };
+  if (!is_on_board(step.place, step.id) ||
+      std::any_of(readings_.begin(), readings_.end(), is_too_early)) {
+    return false;
+  }
+  step.sampled_ns = now_ns_;
+  write_rows(step, *node, readings_, since_ns, reason);
+  return true;
+}
 
-  // The rows of an overdue step tile it. Those of other steps stand for whole periods, so that
-  // their sums are right however short the steps are.
-  const bool is_overdue = now_ns_ >= step.overdue_at_ns;
+void Rounds::write_rows(Step& step, const python::Node& node, const std::vector<Reading>& readings,
+                        int64_t since_ns, Reason reason) {
+  // The rows of a late step tile it.
+  const bool is_late = now_ns_ >= step.late_at_ns;
   if (step.held) {
-    if (is_overdue) step.held->start_ns = std::max(step.held->start_ns, step.start_ns);
+    if (is_late) step.held->start_ns = std::max(step.held->start_ns, step.start_ns);
     writer_.write(*std::exchange(step.held, std::nullopt));
   }
-  const int64_t start_ns = step.covered_ns ? step.covered_ns
-                           : is_overdue    ? step.start_ns
-                                           : since_ns;
+  const int64_t start_ns = step.covered_ns ? step.covered_ns : is_late ? step.start_ns : since_ns;
   since_ns_ = std::max(since_ns_, start_ns);
-  if (readings.empty()) return true;
+  // Until a step is overdue, only routine samples have weight. They fall on all code alike, and
+  // each stands for a whole period however short the step is. The others favour the ends of slow
+  // steps.
+  int64_t weight_ns = 0;
+  if (reason == Reason::Routine) {
+    weight_ns = now_ns_ - std::max(step.weighed_ns ? step.weighed_ns : since_ns, opened_ns_);
+    step.weighed_ns = now_ns_;
+  }
+  if (readings.empty()) return;
   step.covered_ns = now_ns_;
-  judge_progress(step, *node, readings);
+  for (const Reading& reading : readings) {
+    if (reading.thread) threads_.update_state(*reading.thread, now_ns_);
+  }
+  judge_progress(step, node, readings);
   bool runs = false;
   for (const Reading& reading : readings) {
     runs |= reading.sight->state == State::Running;
-    auto row = make_row(reading, step_role_, start_ns);
+    auto row = make_row(reading, step_role_, start_ns, &step);
     if (!row) continue;
     row->step_id = step.id;
-    row->step_name = node->name;
+    row->step_name = node.name;
     if (reading.sight->scope.step_id == step.id) row->span_id = reading.sight->scope.span_id;
     row->stalled_ns = now_ns_ - step.progressed_ns;
-    if (is_overdue) {
+    row->weight_ns = now_ns_ > step.overdue_at_ns ? overdue_ns(*row, step) : weight_ns;
+    if (is_late) {
       step.last_row = row;
       step.last_thread = reading.thread ? reading.thread->address : 0;
     }
-    if (row->start_ns < step.start_ns && !step.held && !insists) {
+    if (row->start_ns < step.start_ns && !step.held && reason != Reason::Dump) {
       step.held = row;
     } else {
       writer_.write(*row);
     }
   }
-  if (is_overdue && !runs && step.usual && now_ns_ - step.overdue_at_ns < kFirstDumpAfter &&
+  if (is_late && !runs && step.usual && now_ns_ - step.late_at_ns < kFirstDumpAfter &&
       (waiting_since_ns_ == kNull || step.start_ns < waiting_since_ns_)) {
     waiting_since_ns_ = step.start_ns;
   }
-  return true;
 }
 
 void Rounds::sample_bystander(Address address, NameId role, int64_t since_ns) {
@@ -218,7 +206,7 @@ void Rounds::sample_bystander(Address address, NameId role, int64_t since_ns) {
   if (!sight) return;
   if (Step* step = steps_.at(sight->scope.place); step && step->id == sight->scope.step_id) {
     helpers_.emplace_back(step->id, &thread);
-    sample(*step, since_ns);
+    sample(*step, since_ns, Reason::Extra);
   } else if (const auto row = make_row({&thread, sight}, role, since_ns)) {
     writer_.write(*row);
   }
@@ -255,13 +243,15 @@ void Rounds::finish_ended_steps() {
       row.start_ns = std::max(row.start_ns, covered_ns);
       covered_ns = std::max(covered_ns, end_ns);
     }
+    row.weight_ns = overdue_ns(row, step);
+    row.unhindered_ns = kNull;
     if (row.start_ns < row.end_ns) writer_.write(row);
   }
 }
 
 void Rounds::sample_loop(Address thread, int64_t since_ns) {
   const Sight* sight = threads_.look_at(threads_.at(thread), now_ns_);
-  if (sight && sight->is_in_callback(loops_[thread]))
+  if (sight && threads_.is_in_callback(*sight, loops_[thread]))
     sample_bystander(thread, loop_role_, since_ns);
 }
 

@@ -17,9 +17,11 @@ class Rounds {
   // How many threads to check for steps' contexts: some, all if that is affordable, or all.
   enum class Scan { Some, Eager, All };
   void begin(int64_t now_ns, Scan scan);
-  // A routine sample of a step without rows reaches back to `since_ns`. False if the step ended
-  // meanwhile. `insists` gives a step from aco.begin its thread's stack even if it is one of many.
-  bool sample(Step& step, int64_t since_ns, bool insists = false);
+  // A dump gives a step from aco.begin its thread's stack even if it is one of many.
+  enum class Reason { Routine, Extra, Dump };
+  // A sample of a step that is on time and has no rows reaches back to `since_ns`. False if the
+  // step ended meanwhile, or began after its thread was read.
+  bool sample(Step& step, int64_t since_ns, Reason reason);
   // Writes the last rows of the steps that have ended.
   void finish_ended_steps();
   // Samples the threads that the steps of this round may be waiting for.
@@ -35,6 +37,8 @@ class Rounds {
   bool take_wish_for_dump() noexcept { return std::exchange(wishes_dump_, false); }
 
  private:
+  static constexpr size_t kThreadsInRound = 48;
+
   struct Reading {
     Thread* thread;  // Null for a suspended step.
     const Sight* sight;
@@ -42,12 +46,19 @@ class Rounds {
 
   bool works_for(const Thread& thread, const Sight& sight, const Step& step,
                  const python::Node& node, bool insists);
-  std::vector<Reading> read(const Step& step, const python::Node& node, bool insists);
+  // Fills in `readings`.
+  void read(const Step& step, const python::Node& node, bool insists,
+            std::vector<Reading>& readings);
+  // Adds the threads that work for the step without having its context.
+  void read_workers(const Step& step, std::vector<Reading>& readings);
+  void write_rows(Step& step, const python::Node& node, const std::vector<Reading>& readings,
+                  int64_t since_ns, Reason reason);
   // Fills in `suspended_`. `tid` is that of the thread that began the step.
   bool read_suspended(const Step& step, const python::Node& node, int32_t tid);
   void judge_progress(Step& step, const python::Node& node, const std::vector<Reading>& readings);
   // Empty if the thread's rows already cover this time.
-  std::optional<StackSampleRecord> make_row(const Reading& reading, NameId role, int64_t since_ns);
+  std::optional<StackSampleRecord> make_row(const Reading& reading, NameId role, int64_t since_ns,
+                                            Step* step = nullptr);
   // If the thread is in a step, that step is sampled instead.
   void sample_bystander(Address address, NameId role, int64_t since_ns);
   void sample_loop(Address thread, int64_t since_ns);
@@ -64,7 +75,7 @@ class Rounds {
   const NameId states_[3], step_role_, loop_role_, gil_role_, other_role_;
   // By thread: its context between callbacks.
   std::map<Address, Address> loops_;
-  Address busy_cursor_ = 0;
+  Address busy_cursor_ = 0, worker_cursor_ = 0;
   bool wishes_dump_ = false;
 
   // As of the latest scan: the threads that have a step's context, and those in generators.
@@ -76,10 +87,14 @@ class Rounds {
   int64_t now_ns_ = 0;
   Address gil_holder_ = 0;
   Sight suspended_;
+  bool has_read_pools_ = false;
+  // Only to spare each sample their allocation.
+  std::vector<Thread*> candidates_;
+  std::vector<Reading> readings_;
   // The start of the shortest row, and the loops on which steps were suspended.
   int64_t since_ns_ = kNull;
   std::map<Address, Address> wanted_loops_;
-  int64_t waiting_since_ns_ = kNull;  // The start of the oldest overdue step that waited.
+  int64_t waiting_since_ns_ = kNull;  // The start of the oldest late step that waited.
 };
 
 }  // namespace aco::stacks

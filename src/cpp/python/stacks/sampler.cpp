@@ -4,7 +4,6 @@
 #include <system_error>
 
 #include "collectors/stacks/cpu_budget.hpp"
-#include "collectors/stacks/prompt_wakes.hpp"
 #include "core/recorder/notes.hpp"
 #include "python/stacks/interpreter.hpp"
 #include "python/stacks/rounds.hpp"
@@ -17,7 +16,7 @@ constexpr const char* kCollector = "stacks";
 constexpr double kShare = 0.0025, kDefaultHz = 20;
 constexpr int64_t kShortestPeriod = 3 * kMillisecond, kLongestRest = 10 * kSecond;
 constexpr int64_t kParkAfter = 3 * kSecond;
-constexpr size_t kStepsInRound = 16, kStepsInDump = 1024;
+constexpr size_t kStepsInRound = 16, kStepsInDump = 1024, kWakesInBill = 8;
 
 int64_t scaled(int64_t time_ns, double factor) noexcept {
   return static_cast<int64_t>(static_cast<double>(time_ns) * factor);
@@ -55,7 +54,6 @@ class Sampler {
                  "or set ACO_RING_DIR to a tmpfs that it may write to.");
       return;
     }
-    ask_for_prompt_wakes();
     restart_routine(active_ns_ = boot_ns());
     for (uint32_t wakes; wakes = signals.wakes, !recorder_.stopping() && !is_finalizing();) {
       const int64_t next_ns = wake();
@@ -76,6 +74,7 @@ class Sampler {
   void restart_routine(int64_t now_ns) {
     routine_at_ns_ = now_ns + scaled(period_ns_, uniform(0, 1));
     routine_was_ns_ = routine_at_ns_ - period_ns_;
+    look_at_ns_ = now_ns + scaled(std::min(period_ns_, kLookEvery), uniform(0, 1));
   }
 
   double uniform(double from, double to) {
@@ -97,8 +96,11 @@ class Sampler {
   // Returns when to wake next.
   int64_t wake() {
     const int64_t now = boot_ns();
-    budget_.update(now, own_cpu_ns() - dumps_cpu_ns_,
-                   std::clamp(recorder_.terms().budget.load(), kShare / 10, share_));
+    if (++wakes_ % kWakesInBill == 0) {
+      budget_.update(now, own_cpu_ns() - dumps_cpu_ns_,
+                     std::clamp(recorder_.terms().budget.load(), kShare / 10, share_));
+      rests_until_ns_ = now + budget_.debt_ns();
+    }
     steps_.look(now);
     rounds_.finish_ended_steps();
     if (steps_.is_active()) active_ns_ = now;
@@ -107,12 +109,12 @@ class Sampler {
     dump_is_asked_ |= std::exchange(dumps_seen_, dumps) != dumps;
     dump_is_wished_ |= rounds_.take_wish_for_dump();
 
-    const bool is_routine = now >= routine_at_ns_;
+    const bool is_routine = take_routine_turn(now);
     // A dump that the sampler itself wishes for may take a thousandth of the time.
     const bool dumps_now =
         (dump_is_asked_ && now >= dumped_ns_ + 10 * dump_cost_ns_) ||
         (dump_is_wished_ && now >= dumped_ns_ + std::max(kSecond, 1000 * dump_cost_ns_));
-    if (dumps_now || is_routine || !steps_.overdue().empty()) {
+    if (dumps_now || is_routine || !steps_.due().empty()) {
       if (!memory_.open()) {
         writer_.lose("no_descriptor");
       } else if (dumps_now) {
@@ -121,41 +123,51 @@ class Sampler {
         take_round(now, is_routine);
       }
     }
-    if (is_routine) {
-      // The jitter keeps it out of step with a periodic program.
-      routine_was_ns_ = now;
-      routine_at_ns_ = now + scaled(period_ns_, uniform(0.8, 1.2) * budget_.routine_stretch());
-    }
+    if (is_routine) routine_was_ns_ = now;
     writer_.tend(now);
-    // Looks are spread evenly until the next routine sample.
-    const int64_t until_routine = routine_at_ns_ - now;
-    const int64_t look_ns = now + until_routine / (1 + until_routine / kLookEvery);
-    return std::max(std::min(look_ns, steps_.next_due_ns()),
-                    now + std::max(budget_.debt_ns(), std::min(period_ns_, kMillisecond) / 2));
+    return std::max({std::min(look_at_ns_, steps_.next_due_ns()), rests_until_ns_,
+                     now + std::min(period_ns_, kMillisecond) / 2});
+  }
+
+  // Whether this wake takes a routine sample. A wake costs as much as a sample, so those are taken
+  // at the looks nearest to their times. The jitter keeps them out of step with a periodic program.
+  bool take_routine_turn(int64_t now) {
+    if (now < look_at_ns_) return false;
+    const int64_t period_ns = scaled(period_ns_, budget_.routine_stretch());
+    const int64_t gap_ns = std::min(period_ns, kLookEvery);
+    const bool is_routine = now + gap_ns / 2 >= routine_at_ns_;
+    look_at_ns_ = now + scaled(gap_ns, uniform(0.88, 1.12));
+    if (is_routine) routine_at_ns_ = std::max(routine_at_ns_, now - gap_ns) + period_ns;
+    return is_routine;
   }
 
   void take_round(int64_t now, bool is_routine) {
     // After the whole process has been stopped, one sample must not stand for all that time.
-    const int64_t interval_ns = std::min(now - routine_was_ns_, 50 * period_ns_);
+    const int64_t interval_ns =
+        std::clamp(now - routine_was_ns_, std::min(period_ns_, kMillisecond), 50 * period_ns_);
     if (steps_.count() == 0 && !rounds_.knows_loops()) return;
-    rounds_.begin(now, steps_.overdue().empty() ? Rounds::Scan::Some : Rounds::Scan::Eager);
-    for (const uint32_t place : steps_.overdue()) sample(place, now, now - interval_ns, 1);
+    rounds_.begin(now, steps_.due().empty() ? Rounds::Scan::Some : Rounds::Scan::Eager);
     if (is_routine) {
       // Of a crowd, only some are sampled, and each stands for more time.
       const std::vector<uint32_t>& places = steps_.awake();
       const size_t stride = (places.size() + kStepsInRound - 1) / kStepsInRound;
       for (size_t index = stride ? ++turn_ % stride : 0; index < places.size(); index += stride) {
-        sample(places[index], now, now - static_cast<int64_t>(stride) * interval_ns, 3);
+        sample(places[index], now, now - static_cast<int64_t>(stride) * interval_ns,
+               Rounds::Reason::Routine);
       }
       if (steps_.count() == 0) rounds_.sample_loops(now - interval_ns);
+    }
+    for (const uint32_t place : steps_.due()) {
+      sample(place, now, now - interval_ns, Rounds::Reason::Extra);
     }
     rounds_.finish();
   }
 
   // A step may be shorter than a sample. Another try takes the step that has its place by then.
-  void sample(uint32_t place, int64_t now, int64_t since_ns, int tries) {
+  void sample(uint32_t place, int64_t now, int64_t since_ns, Rounds::Reason reason) {
+    int tries = reason == Rounds::Reason::Routine ? 3 : 1;
     for (Step* step; tries-- > 0 && (step = steps_.at(place));) {
-      if (rounds_.sample(*step, since_ns)) return schedule(*step, now);
+      if (rounds_.sample(*step, since_ns, reason)) return schedule(*step, now);
       rounds_.forget_readings();
     }
   }
@@ -163,10 +175,13 @@ class Sampler {
   bool is_crowded() const noexcept { return steps_.count() > 4 * kStepsInRound; }
 
   void schedule(const Step& step, int64_t now) {
-    int64_t due_ns = step.overdue_at_ns;
+    if (step.is_threadless) return steps_.schedule(step, INT64_MAX, 0);
+    int64_t due_ns = step.late_at_ns;
     if (now >= due_ns) {
       // The error is then the same share of any delay.
-      const int64_t period = std::max(kShortestPeriod, (now - due_ns) / 12);
+      const int64_t period = now < step.overdue_at_ns
+                                 ? 2 * kShortestPeriod
+                                 : std::max(kShortestPeriod, (now - due_ns) / 12);
       const bool is_worth_it = period < period_ns_ && (step.usual || !is_crowded());
       due_ns = is_worth_it ? now + scaled(period, budget_.overdue_stretch()) : INT64_MAX;
     }
@@ -183,7 +198,7 @@ class Sampler {
     const int64_t since_ns = now - std::min(period_ns_, kSecond);
     rounds_.begin(now, Rounds::Scan::All);
     for (const uint32_t place : steps_.oldest(dump_is_asked_ ? kStepsInDump : kStepsInRound)) {
-      if (Step* step = steps_.at(place)) rounds_.sample(*step, since_ns, true);
+      if (Step* step = steps_.at(place)) rounds_.sample(*step, since_ns, Rounds::Reason::Dump);
     }
     rounds_.finish();
     rounds_.sample_all_threads(since_ns);
@@ -203,8 +218,9 @@ class Sampler {
   Rounds rounds_;
   CpuBudget budget_;
   std::minstd_rand random_;
-  size_t turn_ = 0;
-  int64_t active_ns_ = 0, routine_at_ns_ = 0, routine_was_ns_ = 0;
+  size_t turn_ = 0, wakes_ = 0;
+  int64_t active_ns_ = 0, look_at_ns_ = 0, rests_until_ns_ = 0, routine_at_ns_ = 0,
+          routine_was_ns_ = 0;
   // A dump samples every thread. It is asked for from outside, or wished for because of a step.
   uint32_t dumps_seen_ = signals.dumps;
   bool dump_is_asked_ = false, dump_is_wished_ = false;

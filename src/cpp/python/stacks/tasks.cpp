@@ -48,20 +48,8 @@ std::vector<Tasks::Task> Tasks::list_tasks([[maybe_unused]] Address thread) {
     tasks.push_back({words[0], words[2]});
   }
 #else
-  PySetObject set;
-  if (!memory_.read(task_set, &set, offsetof(PySetObject, hash)) ||
-      static_cast<size_t>(set.used) > kMostTasks ||
-      static_cast<size_t>(set.mask) > 32 * kMostTasks) {
-    return tasks;
-  }
-  std::vector<setentry> entries(static_cast<size_t>(set.mask) + 1);
-  if (!memory_.read(address_of(set.table), entries.data(), entries.size() * sizeof(setentry))) {
-    return tasks;
-  }
-  for (const setentry& entry : entries) {
-    if (!entry.key || entry.hash == -1) continue;
-    tasks.push_back(
-        read_task(memory_.word_at(address_of(entry.key) + offsetof(PyWeakReference, wr_object))));
+  for (const Address reference : read_set(memory_, task_set, kMostTasks)) {
+    tasks.push_back(read_task(memory_.word_at(reference + offsetof(PyWeakReference, wr_object))));
   }
 #endif
   return tasks;

@@ -4,8 +4,10 @@
 
 #include <map>
 
+#include "collectors/stacks/moment.hpp"
 #include "collectors/stacks/sample_writer.hpp"
 #include "python/stacks/contexts.hpp"
+#include "python/stacks/jobs.hpp"
 
 namespace aco::stacks {
 
@@ -15,16 +17,19 @@ enum class State { Running, Waiting, Awaiting };
 struct Sight {
   // Fills in all that follows from the frames.
   void describe(const Frames& frames, SampleWriter& writer, int64_t now_ns);
-  // For the thread of an event loop. `loop_context` is its context between callbacks.
-  bool is_in_callback(Address loop_context) const noexcept;
+  Moment moment(int64_t now_ns) const noexcept {
+    return {now_ns, cpu_ns, stack_id, state == State::Waiting && wants_gil != 1};
+  }
 
   int64_t stack_id = kNull;
   State state = State::Waiting;
   int32_t tid = kNull32, wants_gil = kNull32;
   Scope scope;
   Address context = 0;
-  bool has_entered_context = false;
+  int64_t read_ns = 0;  // Just before its frames were read.
   std::vector<Address> generators;
+  std::vector<Location> locations;
+  Jobs jobs;
   // For telling a stream from a hang.
   uint64_t fingerprint = 0;
   bool is_in_stream = false;
@@ -41,10 +46,12 @@ struct Thread {
   // Its latest reading, which holds for as long as it uses no CPU.
   Sight sight;
   int64_t seen_ns = 0;
-  uint64_t checked_round = 0;
+  uint64_t checked_round = 0, state_round = 0;
+  bool needs_second_look = false;
   // Its CPU time, and when that was last found to have grown.
   int64_t cpu_ns = kNull, ran_ns = 0;
   int64_t covered_ns = 0;  // The end of its latest row.
+  Moment sampled;          // What that row saw.
 };
 
 class Threads {
@@ -62,6 +69,11 @@ class Threads {
   // Null if the thread has no Python frames, or the reading was torn, which is counted. It gives
   // the same reading until forget_readings().
   const Sight* look_at(Thread& thread, int64_t now_ns);
+  // A thread that has been woken uses no CPU until it gets one, so a reading that still holds may
+  // call it waiting when it is ready to run. This asks the kernel again.
+  void update_state(Thread& thread, int64_t now_ns);
+  // For the thread of an event loop. `loop_context` is its context between callbacks.
+  bool is_in_callback(const Sight& sight, Address loop_context) const noexcept;
   // Updates `ran_ns`, without reading the thread.
   void check_for_running(Thread& thread, int64_t now_ns) const noexcept;
   void forget_readings() noexcept { ++round_; }
@@ -72,12 +84,14 @@ class Threads {
   // Returns the next thread in the interpreter's list, or nothing if this one has ended.
   std::optional<Address> update(Thread& thread);
   bool read(Thread& thread, int64_t now_ns);
+  void set_state(Thread& thread, bool is_known_to_run);
 
   OwnMemory& memory_;
   FrameReader& frames_;
   SampleWriter& writer_;
   const uint64_t generation_;
   std::map<Address, Thread> threads_;
+  Frames walked_;
   uint64_t newest_id_ = 0, round_ = 0;
   size_t count_when_listed_ = 0;
   Address cursor_ = 0;
