@@ -7,7 +7,6 @@ FUZZ_ROUNDS ?= 10000
 GPU_WHEELS ?= gpu-wheels
 RESULTS ?= gpu-check.json
 VLLM_ENV ?= $(BUILD)/vllm
-WHEELS ?= dist
 WHEEL_PYTHONS ?= 3.11 3.12 3.13 3.14
 CONDA ?= micromamba
 MANYLINUX := $(abspath $(BUILD))/manylinux
@@ -23,7 +22,7 @@ PYTEST := pytest -n 3 --dist loadfile
 NATIVE_SOURCES := $(shell find src/cpp bpf -type f)
 CPP := $(shell find src bpf cmake tests benchmarks -name '*.cpp' -o -name '*.hpp' -o -name '*.[ch]')
 
-.PHONY: demo setup wheel test test-full test-spark fuzz bench bench-vllm gpu-wheels gpu-check lint format clean
+.PHONY: demo setup wheel test test-full test-wheel test-spark fuzz bench bench-vllm gpu-wheels gpu-check lint format clean
 
 demo: setup
 	aco demo
@@ -41,13 +40,16 @@ wheel: $(MANYLINUX)/gcc/.created $(WHEEL_PYTHONS:%=$(MANYLINUX)/python%/.created
 		$(MANYLINUX)/python$$version/bin/python -m pip wheel --quiet --disable-pip-version-check --no-deps --no-build-isolation \
 			-Cbuild-dir=$(MANYLINUX)/build -Ccmake.define.ACO_MANYLINUX=ON -w $(MANYLINUX)/untagged . || exit; \
 	done; \
-	auditwheel repair --plat manylinux_2_28_$(ARCH) --only-plat -w $(WHEELS) $(MANYLINUX)/untagged/*.whl
+	auditwheel repair --plat manylinux_2_28_$(ARCH) --only-plat -w dist $(MANYLINUX)/untagged/*.whl
 
 test: setup $(VENV)/.test
 	$(PYTEST) $(ARGS)
 
-test-full: setup $(VENV)/.test $(VENV)/.full $(VENV)/.spark
+test-full: setup $(VENV)/.test $(VENV)/.full $(VENV)/.spark $(if $(shell command -v $(CONDA)),wheel)
 	$(PYTEST) -m '' $(ARGS)
+
+test-wheel: setup $(VENV)/.test $(VENV)/.full wheel
+	$(PYTEST) -m '' tests/wheels $(ARGS)
 
 test-spark: setup $(VENV)/.test $(VENV)/.spark
 	CI=true pytest -m '' tests/store/lake/test_spark.py $(ARGS)

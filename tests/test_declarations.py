@@ -48,6 +48,11 @@ static_assert(ROCPROFILER_VERSION_MAJOR == 1);
   static_assert(std::is_same_v<decltype(rocprofiler_##name), rocprofiler_status_t(__VA_ARGS__)>);
 ACO_ROCM_SUBSET_FUNCTIONS(FUNCTION)
 """
+WHOLE_ROCM_CHECKS = """
+ACO_ROCM_OTHER_FUNCTIONS(FUNCTION)
+using StatusText = const char*(rocprofiler_status_t);
+static_assert(std::is_same_v<decltype(rocprofiler_get_status_string), StatusText>);
+"""
 
 
 def fields_of(body):
@@ -107,7 +112,7 @@ def test_the_types_and_numbers_of_rocprofiler_sdk_are_amd_s():
             if kind.strip() not in WHOLE_ROCM_ONLY
         ),
         HIP_CHECKS,
-        *["ACO_ROCM_OTHER_FUNCTIONS(FUNCTION)"] * is_whole,
+        *[WHOLE_ROCM_CHECKS] * is_whole,
     ]
     header = (SOURCES / "gpu/rocm/sdk_types.hpp").read_text()
     conditions = [*comparisons(header, () if is_whole else WHOLE_ROCM_ONLY)]
