@@ -196,6 +196,30 @@ def test_an_async_context_manager_passes_its_step_to_the_block_that_uses_it(reco
     assert paths(recording.session) == ["-/after", "t/child"]
 
 
+def test_the_short_cut_gives_way_whenever_a_scope_is_used_in_an_unusual_way(recording):
+    shared = aco.span("shared")
+    # The first round makes every name known, which is one condition of the short cut.
+    for _ in range(3):
+        with aco.trace("t"):
+            with shared, shared:
+                leaf("twice")
+            with contextlib.suppress(KeyError), aco.span("fails"):
+                raise KeyError
+            with aco.span("copied"):
+                context = contextvars.copy_context()
+            context.run(leaf, "later")
+            with aco.trace("nested"):
+                leaf("inside")
+            shared.__enter__()
+            contextvars.Context().run(shared.__exit__, None, None, None)
+            leaf("after")
+    twice = ["shared", "shared/shared", "shared/shared/twice"]
+    others = ["fails", "copied", "copied/later", "nested", "nested/inside", "shared", "after"]
+    assert paths(recording.session) == sorted(f"t/{path}" for path in 3 * (twice + others))
+    failed = [(row["name"], row["error"]) for row in rows(recording.session, "spans")]
+    assert [own for own in failed if own[1]] == 3 * [("fails", "KeyError")]
+
+
 def test_a_scope_that_is_never_left_stops_adopting_once_it_is_dropped(recording):
     aco.span("leaked").__enter__()
     leaf("after")

@@ -12,10 +12,15 @@ constexpr int64_t kLaterBaseline = 250 * kMillisecond;
 // A reading that took longer was interrupted, and its two clocks do not belong together.
 constexpr uint64_t kLongestReadingTicks = 1000;
 
-// The kernel keeps this source only while the counters of all CPUs agree.
+// The kernel offers this source only while the counters of all CPUs agree. A guest of KVM often
+// uses kvm-clock all the same, which is computed from that counter.
 bool kernel_uses_tsc() {
 #if defined(__x86_64__)
-  return read_file("/sys/devices/system/clocksource/clocksource0/current_clocksource") == "tsc\n";
+  const std::string folder = "/sys/devices/system/clocksource/clocksource0/";
+  const std::optional<std::string> current = read_file(folder + "current_clocksource");
+  if (current != "kvm-clock\n") return current == "tsc\n";
+  const std::string offered = " " + read_file(folder + "available_clocksource").value_or("");
+  return offered.find(" tsc ") != offered.npos;
 #else
   return false;
 #endif

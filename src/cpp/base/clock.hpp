@@ -31,10 +31,12 @@ class FastClock {
 
   [[gnu::always_inline]] int64_t now_ns() noexcept {
     const uint64_t elapsed = ticks() - anchor_ticks_;
-    const int64_t now = elapsed < horizon_ticks_
+    const int64_t now = __builtin_expect(elapsed < horizon_ticks_, 1)
                             ? anchor_ns_ + static_cast<int64_t>(elapsed * rate_ >> kRateShift)
                             : anchor();
-    return latest_ns_ = now > latest_ns_ ? now : latest_ns_;
+    // A branch, so that what follows need not wait for the comparison.
+    if (__builtin_expect_with_probability(now < latest_ns_, 0, 1.0)) return latest_ns_;
+    return latest_ns_ = now;
   }
 
  private:

@@ -11,6 +11,7 @@
 
 #include <Python.h>
 
+#include "base/branch.hpp"
 #include "python/node.hpp"
 
 #if PY_VERSION_HEX < 0x030F0000 && !defined(Py_GIL_DISABLED)
@@ -28,6 +29,8 @@ struct ContextTrie {
   PyObject* variable = nullptr;
   PyTypeObject* stack_type = nullptr;
   uint32_t hash = 0;
+  // Where the variable last was among the entries of a trie's root. Only a guess.
+  Py_ssize_t root_entry = 0;
   // Null unless the layout passed its check at import.
   PyTypeObject* sparse_node_type = nullptr;
   PyTypeObject* full_node_type = nullptr;
@@ -84,6 +87,7 @@ inline ContextStack* find_stack([[maybe_unused]] PyObject* context) noexcept {
       PyObject* const* entry = sparse->entries;
       for (uint32_t lower = sparse->bitmap & (bit - 1); lower; lower &= lower - 1) entry += 2;
       if (entry[0]) {
+        if (kUnshared) context_trie.root_entry = entry - sparse->entries;
         const bool ours = entry[0] == context_trie.variable && usable(entry[1]) &&
                           Py_TYPE(entry[1]) == context_trie.stack_type;
         return ours ? reinterpret_cast<ContextStack*>(entry[1]) : nullptr;
@@ -97,6 +101,29 @@ inline ContextStack* find_stack([[maybe_unused]] PyObject* context) noexcept {
   }
 #endif
   return nullptr;
+}
+
+// As find_stack<true>, but it looks only where that last found the stack, and only in the root.
+[[gnu::always_inline]] inline ContextStack* find_stack_as_before(
+    [[maybe_unused]] PyObject* context) noexcept {
+#ifdef ACO_KNOWS_CONTEXT_LAYOUT
+  if (rarely(!context)) return nullptr;
+  PyObject* const trie = reinterpret_cast<layout::Context*>(context)->variables;
+  PyObject* const root = layout::root_of(context);
+  const Py_ssize_t index = context_trie.root_entry;
+  if (rarely(Py_TYPE(root) != context_trie.sparse_node_type) || rarely(index >= Py_SIZE(root))) {
+    return nullptr;
+  }
+  PyObject* const* entry = reinterpret_cast<layout::SparseNode*>(root)->entries + index;
+  if (rarely(entry[0] != context_trie.variable) ||
+      rarely((Py_REFCNT(trie) | Py_REFCNT(root) | Py_REFCNT(entry[1])) != 1) ||
+      rarely(Py_TYPE(entry[1]) != context_trie.stack_type)) {
+    return nullptr;
+  }
+  return reinterpret_cast<ContextStack*>(entry[1]);
+#else
+  return nullptr;
+#endif
 }
 
 // The current context's stack, safe to change. Runs no Python code.

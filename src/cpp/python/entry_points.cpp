@@ -145,7 +145,7 @@ template <bool kIsStep>
   int64_t items;
   if (!as_name(bare ? nullptr : given.name, name) || !as_items(given.second, items)) return nullptr;
   // A raw reference, since a thread that converts a value at exit is unwound without the GIL.
-  PyObject* scope = make_scope(name.ptr(), kIsStep, items);
+  PyObject* scope = make_scope<kIsStep>(name.ptr(), items);
   name = {};
   if (scope && !add_extras(scope, signature, given, args, flags, keywords)) Py_CLEAR(scope);
   if (scope && bare) Py_SETREF(scope, PyObject_CallOneArg(scope, given.name));
@@ -155,10 +155,14 @@ template <bool kIsStep>
 template <bool kIsStep>
 [[gnu::hot]] PyObject* call_scope(PyObject*, PyObject* const* args, size_t flags,
                                   PyObject* keywords) {
-  if (PyVectorcall_NARGS(flags) != 1 || keywords || !PyUnicode_CheckExact(args[0])) {
+  const Py_ssize_t count = PyVectorcall_NARGS(flags);
+  const bool is_unnamed = kIsStep && count == 0;
+  if (rarely(keywords) ||
+      (!is_unnamed && (rarely(count != 1) || rarely(!PyUnicode_CheckExact(args[0]))))) {
     return open_scope<kIsStep>(args, flags, keywords);
   }
-  return globals.disabled ? Py_NewRef(inert_scope) : make_scope(args[0], kIsStep, kNull);
+  if (rarely(globals.disabled)) return Py_NewRef(inert_scope);
+  return make_scope<kIsStep>(is_unnamed ? nullptr : args[0], kNull);
 }
 
 template <bool kIsRequest>
@@ -220,7 +224,7 @@ PyObject* call_instant(PyObject*, PyObject* const* args, size_t flags, PyObject*
     if (kIsCounter) {
       write(thread, slot, CounterRecord{now, step_id_of(parent), value + 0.0, id});
     } else {
-      if (Node* step = parent && !parent->is_step ? parent->step : parent) ++step->moves;
+      if (Node* step = step_of(parent)) ++step->moves;
       write(thread, slot, MarkRecord{now, span_id_of(parent), step_id_of(parent), id});
     }
   });

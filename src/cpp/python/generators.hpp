@@ -18,12 +18,16 @@ extern size_t open_generator_scopes;
 
 void init_generators();
 
+inline bool is_in_generator_or_coroutine(PyThreadState* thread) noexcept {
+  return thread->exc_info->previous_item;
+}
+
 const void* find_entering_generator(PyThreadState* thread) noexcept;
 
 // The generator whose `with` statement is being entered, or null. One that serves as a context
 // manager does not count: its scope is meant for its caller. May run a garbage collection.
 inline const void* entering_generator(PyThreadState* thread) noexcept {
-  return thread->exc_info->previous_item ? find_entering_generator(thread) : nullptr;
+  return is_in_generator_or_coroutine(thread) ? find_entering_generator(thread) : nullptr;
 }
 
 bool is_running(PyThreadState* thread, const void* generator) noexcept;

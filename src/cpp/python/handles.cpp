@@ -10,6 +10,7 @@
 #include "python/span_sampling.hpp"
 #include "python/trace_ids.hpp"
 #include "python/types.hpp"
+#include "python/usual_scopes.hpp"
 
 namespace py = pybind11;
 
@@ -28,6 +29,14 @@ PyObject* default_names[2];  // By is_step.
 Handle* spare_scopes[32];
 size_t spare_count = 0;
 
+PyObject* call_any_way(PyObject* self, PyObject* const* args, size_t flags, PyObject* keywords);
+template <bool kIsStep>
+PyObject* call_to_enter(PyObject* self, PyObject* const* args, size_t flags, PyObject* keywords);
+
+vectorcallfunc first_call(bool is_step) {
+  return is_step ? call_to_enter<true> : call_to_enter<false>;
+}
+
 PyObject* name_of(const Handle& handle) {
   return handle.name ? handle.name : default_names[handle.is_step];
 }
@@ -44,17 +53,22 @@ PyObject* name_of(const Handle& handle) {
   begin_gpu_step(node, handle.stream);
 }
 
-[[gnu::always_inline]] inline void remember_run(Handle& handle, Node* node) {
+[[gnu::always_inline]] inline void describe_run(Handle& handle, Node* node, bool is_step) {
   handle.entry = Entry::Recorded;
-  node->next_of_handle = std::exchange(handle.open, node);
   if (__builtin_expect(handle.has_extras, 0)) record_given_attributes(handle, *node);
-  if (!handle.is_step) return;
+  if (!is_step) return;
   Py_XSETREF(handle.session, Py_NewRef(node->slot->session));
   handle.id = node->id;
   handle.step_id = node->step_id;
   if (handle.items == kInvalidItems) node->slot->recorder->arena()->count_invalid();
   const bool is_due = node->start_ns >= gpu_time_due_ns[node->slot->index];
-  if (is_due || handle.stream.object) time_on_gpu(handle, *node);
+  if (rarely(is_due) || rarely(handle.stream.object)) time_on_gpu(handle, *node);
+}
+
+void remember_run(Handle& handle, Node* node) {
+  node->next_of_handle = std::exchange(handle.open, node);
+  handle.call = call_any_way;
+  describe_run(handle, node, handle.is_step);
 }
 
 int64_t items_of(const Handle& handle) {
@@ -100,7 +114,7 @@ const char* error_name(PyObject* type) {
 }
 
 // Out of line, so that a scope that records nothing saves no registers for them.
-[[gnu::hot, gnu::noinline]] PyObject* enter_recording(PyObject* self) {
+[[gnu::noinline]] PyObject* enter_recording(PyObject* self) {
   Handle& handle = handle_of(self);
   if (!prepare(handle.is_step)) return nullptr;
   if (!globals.active) return Py_NewRef(self);
@@ -109,9 +123,10 @@ const char* error_name(PyObject* type) {
   return Py_NewRef(self);
 }
 
-[[gnu::hot, gnu::noinline]] PyObject* leave_recording(Handle& handle, PyObject* error_type) {
+[[gnu::noinline]] PyObject* leave_recording(Handle& handle, PyObject* error_type) {
   Node** link = handle.open->next_of_handle ? find_current_run(handle) : &handle.open;
   Node* node = std::exchange(*link, (*link)->next_of_handle);
+  if (!handle.open) handle.call = first_call(handle.is_step);
   exit_scope(node, items_of(handle), error_name(error_type));
   release(node);
   Py_RETURN_NONE;
@@ -140,8 +155,8 @@ PyObject* leave(PyObject* self, PyObject* error_type) {
 
 // A scope is its own __enter__ and __exit__, told apart by the number of arguments. That spares
 // the two bound methods that `with` would allocate, which cost as much as the rest of a span.
-[[gnu::hot]] PyObject* call_scope(PyObject* self, PyObject* const* args, size_t flags,
-                                  PyObject* keywords) {
+[[gnu::noinline]] PyObject* call_any_way(PyObject* self, PyObject* const* args, size_t flags,
+                                         PyObject* keywords) {
   const Py_ssize_t count = keywords && PyTuple_GET_SIZE(keywords) ? -1 : PyVectorcall_NARGS(flags);
   if (count == 0) return enter(self);
   if (count == 3) return leave(self, args[0]);
@@ -150,8 +165,43 @@ PyObject* leave(PyObject* self, PyObject* error_type) {
   return nullptr;
 }
 
+// The `call` of a scope whose only open run took the short cut.
+template <bool kIsStep>
+[[gnu::hot]] PyObject* call_to_leave(PyObject* self, PyObject* const* args, size_t flags,
+                                     PyObject* keywords) {
+  if (rarely(keywords) || rarely(PyVectorcall_NARGS(flags) != 3) || rarely(args[0] != Py_None)) {
+    return call_any_way(self, args, flags, keywords);
+  }
+  Handle& handle = handle_of(self);
+  if (rarely(!exit_usual_scope<kIsStep>(handle.open, kIsStep ? items_of(handle) : kNull))) {
+    return leave_recording(handle, Py_None);
+  }
+  handle.call = call_to_enter<kIsStep>;
+  Py_RETURN_NONE;
+}
+
+// The `call` of a scope that has no open run.
+template <bool kIsStep>
+[[gnu::hot]] PyObject* call_to_enter(PyObject* self, PyObject* const* args, size_t flags,
+                                     PyObject* keywords) {
+  if (rarely(keywords) || rarely(PyVectorcall_NARGS(flags) != 0) || rarely(!globals.active) ||
+      rarely(kIsStep && may_have_trace_ids())) {
+    return call_any_way(self, args, flags, keywords);
+  }
+  Handle& handle = handle_of(self);
+  Node* const node =
+      enter_usual_scope<kIsStep>(rarely(!handle.name) ? default_names[kIsStep] : handle.name);
+  if (rarely(!node)) return enter(self);
+  node->next_of_handle = nullptr;
+  handle.open = node;
+  handle.call = call_to_leave<kIsStep>;
+  describe_run(handle, node, kIsStep);
+  return Py_NewRef(self);
+}
+
 [[gnu::hot]] PyObject* bind_protocol(PyObject* method, PyObject* instance, PyObject*) {
-  return Py_NewRef(instance && instance != Py_None ? instance : method);
+  if (rarely(!instance) || rarely(instance == Py_None)) return Py_NewRef(method);
+  return Py_NewRef(instance);
 }
 
 // Called on the class, as contextlib.ExitStack does.
@@ -218,7 +268,8 @@ PyObject* end_step(PyObject* self, PyObject* args, PyObject* keywords) {
 
 [[gnu::hot]] void destroy_scope(PyObject* self) {
   Handle& handle = handle_of(self);
-  if (handle.open || handle.has_extras || spare_count == std::size(spare_scopes)) {
+  if (rarely(handle.open) || rarely(handle.has_extras) ||
+      rarely(spare_count == std::size(spare_scopes))) {
     return destroy_in_full(self);
   }
   if (PyObject* const session = handle.session) {
@@ -234,7 +285,6 @@ PyObject* end_step(PyObject* self, PyObject* args, PyObject* keywords) {
 [[gnu::noinline]] Handle* allocate(PyTypeObject* type) {
   Handle* handle = PyObject_New(Handle, type);
   if (!handle) return nullptr;
-  handle->call = call_scope;
   handle->open = nullptr;
   handle->session = nullptr;
   handle->id = handle->step_id = kNull;
@@ -243,8 +293,10 @@ PyObject* end_step(PyObject* self, PyObject* args, PyObject* keywords) {
   return handle;
 }
 
-PyObject* fill(Handle* handle, PyObject* name, bool is_step, int64_t items) {
-  if (!handle) return nullptr;
+[[gnu::always_inline]] inline PyObject* fill(Handle* handle, PyObject* name, bool is_step,
+                                             int64_t items) {
+  if (rarely(!handle)) return nullptr;
+  handle->call = first_call(is_step);
   handle->name = Py_XNewRef(name);
   handle->is_step = is_step;
   handle->has_extras = false;
@@ -278,12 +330,15 @@ const PyMethodDef kToken = fast_method<token_on_handle>(
 
 }  // namespace
 
-[[gnu::hot]] PyObject* make_scope(PyObject* name, bool is_step, int64_t items) {
-  if (spare_count == 0) return make_new_scope(name, is_step, items);
+template <bool kIsStep>
+[[gnu::hot]] PyObject* make_scope(PyObject* name, int64_t items) {
+  if (rarely(spare_count == 0)) return make_new_scope(name, kIsStep, items);
   Handle* handle = spare_scopes[--spare_count];
   Py_SET_REFCNT(handle, 1);
-  return fill(handle, name, is_step, items);
+  return fill(handle, name, kIsStep, items);
 }
+template PyObject* make_scope<false>(PyObject*, int64_t);
+template PyObject* make_scope<true>(PyObject*, int64_t);
 
 PyObject* make_step(PyObject* name, int64_t items) {
   return fill(allocate(step_type), name, true, items);

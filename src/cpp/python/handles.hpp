@@ -26,7 +26,8 @@ void init_handles(pybind11::module_& module);
 
 // `name` is borrowed and may be null. `items` may be kNull or kInvalidItems.
 constexpr int64_t kInvalidItems = -1;
-PyObject* make_scope(PyObject* name, bool is_step, int64_t items);
+template <bool kIsStep>
+PyObject* make_scope(PyObject* name, int64_t items);
 // The handle of aco.begin, before its step has begun.
 PyObject* make_step(PyObject* name, int64_t items);
 // These two are for a handle that has not been entered yet. See AttributeList::add.

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <new>
+#include <utility>
 
 #include "collectors/timing/event_pairs.hpp"
 #include "core/ring/attributes.hpp"
@@ -33,11 +34,11 @@ struct Node {
   bool is_step;
   // Ended in another context than it began in, or never, so it is still on that context's stack.
   bool abandoned;
-  bool skips_spans;    // Of a step, under the overhead budget.
-  bool on_gpu;         // Of a step: whether `gpu` is in use.
-  bool is_threadless;  // Of a step whose work is done elsewhere, such as in another process.
-  uint8_t attribute_count;
-  uint32_t place;  // Of a step: on the stack sampler's board, or 0.
+  bool skips_spans;          // Of a step, under the overhead budget.
+  bool on_gpu;               // Of a step: whether `gpu` is in use.
+  bool is_threadless;        // Of a step whose work is done elsewhere, such as in another process.
+  uint16_t attribute_count;  // Two bytes, so that one store sets this and the flags.
+  uint32_t place;            // Of a step: on the stack sampler's board, or 0.
   Slot* slot;
   uint64_t generation;
   int64_t id, parent_id, step_id, start_ns;
@@ -72,13 +73,19 @@ struct NodePool {
 };
 inline NodePool node_pool;
 
+inline Node* take_spare_node() noexcept {
+  --node_pool.count;
+  return std::exchange(node_pool.spare, node_pool.spare->outer);
+}
+
+inline void add_spare_node(Node* node) noexcept {
+  ++node_pool.count;
+  node->outer = std::exchange(node_pool.spare, node);
+}
+
 // The fields are left for the caller to set. Null when memory has run out.
 inline Node* allocate_node() noexcept {
-  Node* node = node_pool.spare;
-  if (!node) return new (std::nothrow) Node;
-  node_pool.spare = node->outer;
-  --node_pool.count;
-  return node;
+  return node_pool.spare ? take_spare_node() : new (std::nothrow) Node;
 }
 
 inline Node* retain(Node* node) noexcept {
@@ -86,7 +93,7 @@ inline Node* retain(Node* node) noexcept {
   return node;
 }
 
-inline void release(Node* node) noexcept {
+[[gnu::noinline]] inline void release(Node* node) noexcept {
   // A loop, since a stack can be deeper than recursion could go.
   while (node && --node->references == 0) {
     Node* const outer = node->outer;
@@ -98,9 +105,7 @@ inline void release(Node* node) noexcept {
     if (node_pool.count == NodePool::kMostSpare) {
       delete node;
     } else {
-      node->outer = node_pool.spare;
-      node_pool.spare = node;
-      ++node_pool.count;
+      add_spare_node(node);
     }
     node = outer;
   }

@@ -28,19 +28,21 @@ inline int64_t span_id_of(const Node* parent) noexcept {
 
 inline int64_t step_id_of(const Node* parent) noexcept { return parent ? parent->step_id : kNull; }
 
-// A step if `wants_step` and `parent` is in no step that is still open, else a span.
-[[gnu::always_inline]] inline Node* open_node(PyThreadState* thread, Slot& slot, int64_t now_ns,
-                                              PyObject* name, Node* parent,
-                                              bool wants_step) noexcept {
-  Node* step = parent && !parent->is_step ? parent->step : parent;
-  const bool is_step = wants_step && !(step && step->open);
-  Node* node = allocate_node();
-  if (!node) {
-    slot.recorder->arena()->count_overflow(is_step ? Table::Steps : Table::Spans);
-    return nullptr;
-  }
+inline Node* step_of(Node* scope) noexcept {
+  return scope && !scope->is_step ? scope->step : scope;
+}
+
+// Fills a new node, which has one reference and is on no stack.
+[[gnu::always_inline]] inline void start_node(Node* node, PyThreadState* thread, Slot& slot,
+                                              int64_t now_ns, NameId name, Node* parent,
+                                              bool is_step) noexcept {
+  const int64_t id = slot.next_id++;
+  node->parent_id = span_id_of(parent);
+  node->step_id = is_step ? id : step_id_of(parent);
+  node->generator_scope_id = parent ? parent->generator_scope_id : kNull;
+  node->step = is_step ? nullptr : retain(step_of(parent));
   node->references = 1;
-  node->name = intern(slot, name);
+  node->name = name;
   node->open = true;
   node->is_step = is_step;
   node->abandoned = false;
@@ -50,24 +52,54 @@ inline int64_t step_id_of(const Node* parent) noexcept { return parent ? parent-
   node->attribute_count = 0;
   node->slot = &slot;
   node->generation = slot.generation;
-  node->id = slot.next_id++;
-  node->parent_id = span_id_of(parent);
-  node->step_id = is_step ? node->id : step_id_of(parent);
+  node->id = id;
   node->start_ns = now_ns;
   node->outer = nullptr;
-  node->step = is_step ? nullptr : retain(step);
   node->context = node->generator = nullptr;
-  node->generator_scope_id = parent ? parent->generator_scope_id : kNull;
   if (is_step) {
     node->moves = 0;
     node->items = kNull;
     node->waited_ns = node->tokens = 0;
     node->latest_token_ns = now_ns;
-    write(thread, slot, StepBeginRecord{now_ns, node->id, node->name});
-    node->place =
-        stacks::begin_step(thread, slot.index, slot.generation, node, node->id, node->name, now_ns);
+    write(thread, slot, StepBeginRecord{now_ns, id, name});
+    node->place = stacks::begin_step(thread, slot.index, slot.generation, node, id, name, now_ns);
   } else {
     ++slot.open_spans;
+  }
+}
+
+// Writes the record of a node whose recorder is still there.
+[[gnu::always_inline]] inline void finish_node(Node* node, PyThreadState* thread, int64_t now_ns,
+                                               int64_t items, NameId error, bool is_step) noexcept {
+  Slot& slot = *node->slot;
+  if (is_step) {
+    stacks::end_step(node->place, now_ns);
+    write_made(thread, slot, [&] {
+      const int64_t known_items = node->items == kNull ? items : node->items;
+      return StepRecord{
+          node->start_ns - node->waited_ns, now_ns, node->id, known_items, node->name, error};
+    });
+  } else {
+    --slot.open_spans;
+    if (node->step) ++node->step->moves;
+    write_made(thread, slot, [&] {
+      return SpanRecord{node->start_ns, now_ns,     node->id, node->parent_id,
+                        node->step_id,  node->name, error};
+    });
+  }
+}
+
+// A step if `wants_step` and `parent` is in no step that is still open, else a span.
+[[gnu::always_inline]] inline Node* open_node(PyThreadState* thread, Slot& slot, int64_t now_ns,
+                                              PyObject* name, Node* parent,
+                                              bool wants_step) noexcept {
+  const Node* step = step_of(parent);
+  const bool is_step = wants_step && !(step && step->open);
+  Node* node = allocate_node();
+  if (node) {
+    start_node(node, thread, slot, now_ns, intern(slot, name), parent, is_step);
+  } else {
+    slot.recorder->arena()->count_overflow(is_step ? Table::Steps : Table::Spans);
   }
   return node;
 }
@@ -84,19 +116,8 @@ inline int64_t step_id_of(const Node* parent) noexcept { return parent ? parent-
   }
   const int64_t now = globals.clock.now_ns();
   const NameId error_id = error ? slot.recorder->names().intern(error) : kNoName;
-  if (node->is_step) {
-    stacks::end_step(node->place, now);
-    write(thread, slot,
-          StepRecord{node->start_ns - node->waited_ns, now, node->id,
-                     node->items == kNull ? items : node->items, node->name, error_id});
-    if (node->on_gpu) end_gpu_step(thread, *node, now);
-  } else {
-    --slot.open_spans;
-    if (node->step) ++node->step->moves;
-    write(thread, slot,
-          SpanRecord{node->start_ns, now, node->id, node->parent_id, node->step_id, node->name,
-                     error_id});
-  }
+  finish_node(node, thread, now, items, error_id, node->is_step);
+  if (node->on_gpu) end_gpu_step(thread, *node, now);
 }
 
 // Opens a scope on the current context's stack. Null if it is not being recorded.

@@ -86,18 +86,29 @@ inline Slot* slot_at(int64_t now_ns) {
   return slot && slot->recorder->covers(now_ns) ? slot : nullptr;
 }
 
+inline Slot::CachedName& cache_entry(Slot& slot, PyObject* text) {
+  const auto address = reinterpret_cast<uintptr_t>(text);
+  return slot.names[(address >> 4 ^ address >> 13) % std::size(slot.names)];
+}
+
 // `text` is exactly a str.
 inline NameId intern(Slot& slot, PyObject* text) {
-  const auto address = reinterpret_cast<uintptr_t>(text);
-  Slot::CachedName& entry = slot.names[(address >> 4 ^ address >> 13) % std::size(slot.names)];
+  Slot::CachedName& entry = cache_entry(slot, text);
   return entry.text == text ? entry.id : intern_uncached(slot, entry, text);
+}
+
+// See RingWriter::write_made.
+template <typename Make>
+[[gnu::always_inline]] inline void write_made(PyThreadState* thread, const Slot& slot,
+                                              Make make) noexcept {
+  if (__builtin_expect(thread->id != slot.latest_thread_id, 0)) switch_thread(thread, slot);
+  slot.rings->write_made(make);
 }
 
 template <typename Record>
 [[gnu::always_inline]] inline void write(PyThreadState* thread, const Slot& slot,
                                          const Record& record) noexcept {
-  if (__builtin_expect(thread->id != slot.latest_thread_id, 0)) switch_thread(thread, slot);
-  slot.rings->write(record);
+  write_made(thread, slot, [&]() -> const Record& { return record; });
 }
 
 }  // namespace aco::python

@@ -32,8 +32,8 @@ bool skips_span(Slot& slot) noexcept {
   if (slot.recorder->terms().span_stride.load(kRelaxed) == 1) return false;
   PyThreadState* thread = PyThreadState_Get();
   const ContextStack* stack = writable_stack(thread);
-  const Node* parent = find_parent(thread, stack ? stack->top : nullptr, slot);
-  const Node* step = parent && !parent->is_step ? parent->step : parent;
+  Node* parent = find_parent(thread, stack ? stack->top : nullptr, slot);
+  const Node* step = step_of(parent);
   return !step || step->skips_spans;
 }
 

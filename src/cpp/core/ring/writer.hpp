@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <memory>
+#include <type_traits>
 #include <utility>
 
 #include "base/cache.hpp"
@@ -10,7 +11,8 @@
 namespace aco {
 
 // The rings of one thread, or of threads that take turns under one lock, in one arena. Writing
-// never blocks or allocates, and enters the kernel only if the arena has to grow.
+// never blocks or allocates, and enters the kernel only to grow the arena or, as a burst begins,
+// to wake the drain.
 // The caller keeps the arena alive while it writes; the destructor needs no such promise.
 class RingWriter {
  public:
@@ -22,10 +24,18 @@ class RingWriter {
   // A record that finds no room is counted in the arena's header.
   template <typename Record>
   [[gnu::always_inline]] void write(const Record& record) noexcept {
+    write_made([&]() -> const Record& { return record; });
+  }
+
+  // The same for the record that `make` returns. It is called once there is room, so the record's
+  // fields go straight into the ring.
+  template <typename Make>
+  [[gnu::always_inline]] void write_made(Make make) noexcept {
+    using Record = std::decay_t<decltype(make())>;
     Ring& ring = rings_[index_of(Record::kTable)];
     if (__builtin_expect(!ring.state, 0) && !open(Record::kTable, sizeof(Record))) return;
     Record* const place = reinterpret_cast<Record*>(ring.page) + ring.count;
-    *place = record;
+    *place = make();
     // The drain's core read this memory last, and a store that waits for it holds up all others.
     for (size_t line = 0; line < sizeof(Record); line += kCacheLineBytes) {
       prefetch_to_write(reinterpret_cast<const char*>(place) + kWriteAheadBytes + line);
