@@ -1,6 +1,6 @@
 """Connects `trace`, `span` and the other native calls that record to their Python parts.
 
-`import aco` runs this, so it imports nothing that it can put off.
+`import aco` runs this, so it imports only what loads quickly.
 """
 
 from __future__ import annotations
@@ -145,6 +145,11 @@ set_traceable_call(counter, _counter)
 _disable = os.environ.get("ACO_DISABLE", "").strip().lower()
 connect(_start, _decorate, _summarize, disabled=_disable not in ("", "0", "false", "no", "off"))
 atexit.register(call_for_host, _finish)
+
+if not disabled():
+    # The settings, the collectors and a session's files are most of what the first step would have
+    # to load while a request waits.
+    import aco.collect.session_files  # noqa: F401
 
 if (
     os.environ.get("ACO_KERNELS", "").strip().lower() in ("1", "true", "yes", "on")

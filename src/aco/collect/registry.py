@@ -1,6 +1,6 @@
 """The live collectors. Sessions, `aco record` and `aco doctor` all work from `COLLECTORS`.
 
-A program's first step loads this, so a hook imports whatever is slow only when it needs it.
+`import aco` loads this, so a hook imports whatever is slow only when it needs it.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """Handles the first files of a live session: its spool folder, session.json and env.json.
 
-A program's first step loads this. So session.json is a plain dict here, and the modules that
+`import aco` loads this. So session.json is a plain dict here, and the modules that
 env.json needs are imported only when it is written.
 """
 

@@ -1,6 +1,6 @@
 """The recorder's settings as a plain dict: arguments over ACO_* variables over defaults.
 
-A program's first step loads this, so it imports neither `dataclasses` nor `re`.
+`import aco` loads this, so it imports neither `dataclasses` nor `re`.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """Which GPUs this host has, found without loading any vendor's library.
 
-A program's first step imports this module, so it imports nothing but `os`.
+`import aco` loads this, so it imports nothing but `os`.
 """
 
 import os

@@ -22,10 +22,14 @@ void destroy_stack(PyObject* self) {
 #ifdef ACO_KNOWS_CONTEXT_LAYOUT
 // The type of the root of a trie with this many variables.
 PyTypeObject* root_type(int variables, std::string_view expected_name) {
-  const py::module_ contextvars = py::module_::import("_contextvars");
-  const py::object context = contextvars.attr("Context")();
+  const auto own = [](PyObject* object) {
+    if (!object) throw py::error_already_set();
+    return py::reinterpret_steal<py::object>(object);
+  };
+  const py::object context = own(PyContext_New());
+  const py::object run = context.attr("run");
   for (int count = 0; count < variables; ++count) {
-    context.attr("run")(contextvars.attr("ContextVar")("").attr("set"), py::none());
+    run(own(PyContextVar_New("", nullptr)).attr("set"), py::none());
   }
   PyTypeObject* type = Py_TYPE(layout::root_of(context.ptr()));
   return type->tp_name == expected_name ? type : nullptr;
