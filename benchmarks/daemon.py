@@ -9,7 +9,7 @@ import psutil
 
 import aco
 from aco.jobs.daemon_requests import capture
-from benchmarks.harness import ROOT, note, target
+from benchmarks.harness import ROOT, note, process_cpu_ns, target
 
 GPUS = 8
 SCRAPE_S = 15
@@ -17,9 +17,10 @@ SCRAPE_S = 15
 
 def cpu_ns(daemon):
     """Its own, and that of the program that runs its probes."""
-    children = psutil.Process(daemon.process.pid).children()
-    probes_s = sum(sum(own.cpu_times()[:2]) for own in children if own.name() == "aco-probes")
-    return daemon.status().own.cpu_ns + probes_s * 1e9
+    from support.probing import probe_programs
+
+    pids = [daemon.process.pid, *(own.pid for own in probe_programs(daemon.process.pid))]
+    return sum(map(process_cpu_ns, pids))
 
 
 def cpu_pct(daemon, seconds):

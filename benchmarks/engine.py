@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import psutil
 
-from benchmarks.harness import ROOT, note, target
+from benchmarks.harness import ROOT, note, process_cpu_ns, target
 
 # A step writes two records, and each of its spans one.
 SPANS = 8
@@ -54,10 +54,10 @@ def start_workers(count, *load):
 
 
 def cpu_ns(pid):
-    """Of its present threads and those of its probes' program, and to the nanosecond."""
-    pids = [pid, *(own.pid for own in psutil.Process(pid).children() if own.name() == "aco-probes")]
-    stats = [stat for own in pids for stat in Path(f"/proc/{own}/task").glob("*/schedstat")]
-    return sum(int(stat.read_text().split()[0]) for stat in stats)
+    """Its own, and that of the program that runs its probes."""
+    from support.probing import probe_programs
+
+    return sum(map(process_cpu_ns, [pid, *(own.pid for own in probe_programs(pid))]))
 
 
 def percent_of_core(pid, work):

@@ -149,6 +149,11 @@ def median_with_bounds(ratios):
     return astuple(change_of(ratios))
 
 
+def process_cpu_ns(pid):
+    """A process's CPU time, ended threads included. The clock is clock_getcpuclockid(3)'s."""
+    return time.clock_gettime_ns(~pid << 3 | 2)
+
+
 def load_noop(folder):
     """Builds noop.c in `folder`, unless it is there, and imports it."""
     if not (library := Path(folder, "noop.so")).exists():

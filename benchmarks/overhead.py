@@ -4,12 +4,9 @@ Traced and plain inferences alternate in random order, and each pair gives a rat
 see aco's background threads, which run beside both sides, so their CPU time is measured apart. A
 fourth side has the same `with` blocks around a C no-op, to show how much of the cost is Python's.
 
-That is without the eBPF probes, which would slow both sides of a pair. For everything on, each
-side is a block of inferences in a forked copy of one process, which starts aco or does not. So the
-probes exist only during a traced block, and each round of blocks gives a ratio of their medians.
+That is without the daemon and the eBPF probes. `serving` has everything on.
 """
 
-import multiprocessing
 import random
 import tempfile
 import time
@@ -30,7 +27,6 @@ from benchmarks.harness import (
 )
 
 SECONDS = 240
-BLOCK_ROUNDS, BLOCK_INFERENCES = 120, 60
 STAGES = [f"stage {number}" for number in range(9)]
 
 
@@ -41,7 +37,7 @@ def aco_threads_cpu_ns():
     return sum(int((task / "schedstat").read_text().split()[0]) for task in ours)
 
 
-def compare_single_inferences():
+def run():
     session = onnxruntime.InferenceSession(minilm(), providers=["CPUExecutionProvider"])
     inputs = minilm_inputs(32)
 
@@ -90,80 +86,3 @@ def compare_single_inferences():
     note("no-op blocks: paired median", with_interval(change[blocks_alone], "%"))
     note("CPU of aco's threads, of one core", f"{background:.2f}%")
     target("traced: paired median", change[traced], "%", at_most=0.5, control=change[control])
-
-
-def time_block(model, folder, results):
-    """In a process of its own. With a folder, under aco as a server would run it."""
-    if folder:
-        aco.start(out=folder)
-        if not wait_for_probes():
-            results.put((None, False))
-            return
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    inputs, times = minilm_inputs(32), []
-    warm_at = time.perf_counter() + 0.4
-    while len(times) < BLOCK_INFERENCES:
-        began = time.perf_counter()
-        if folder:
-            with aco.trace("request"):
-                for stage in STAGES:
-                    with aco.span(stage):
-                        pass
-                with aco.span("model"):
-                    session.run(None, inputs)
-        else:
-            session.run(None, inputs)
-        if began > warm_at:
-            times.append(time.perf_counter() - began)
-    results.put((np.median(times), True))
-
-
-def wait_for_probes():
-    """A forked process loads them only once it has lived for a second. False if it never does."""
-    lease, deadline = aco.flush() / "spool/probes", time.monotonic() + 5
-    began = time.time()
-    while not (lease.exists() and lease.stat().st_size and lease.stat().st_mtime > began):
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.02)
-    return True
-
-
-def compare_blocks():
-    forking, model, order = multiprocessing.get_context("fork"), minilm(), random.Random(0)
-    medians = {"plain": [], "A/A control": [], "everything on": []}
-    with tempfile.TemporaryDirectory() as folder:
-        for _ in range(BLOCK_ROUNDS):
-            for side in order.sample(list(medians), len(medians)):
-                results = forking.SimpleQueue()
-                out = folder if side == "everything on" else None
-                process = forking.Process(target=time_block, args=[model, out, results])
-                process.start()
-                process.join()
-                assert process.exitcode == 0
-                median, is_probed = results.get()
-                if not is_probed:
-                    note("everything on: not run", "needs the probes")
-                    return
-                medians[side].append(median)
-        [path] = Path(folder).glob("*/*")
-        checker = forking.Process(target=check_probed, args=[path])
-        checker.start()
-        checker.join()
-        assert checker.exitcode == 0
-    base = np.array(medians.pop("plain"))
-    control, change = (change_of(np.array(found) / base) for found in medians.values())
-    target("everything on, median of the rounds", change, "%", at_most=0.5, control=control)
-
-
-def check_probed(path):
-    session = aco.open(path)
-    totals = session.table("thread_events").to_pylist()
-    probed = {row["pid"] for row in totals if row["source"] == "bpf"}
-    assert set(session.table("steps")["pid"].to_pylist()) <= probed
-
-
-def run():
-    # First, while this process has no threads to lose in a fork.
-    compare_blocks()
-    compare_single_inferences()
