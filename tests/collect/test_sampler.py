@@ -163,7 +163,7 @@ def counters(n):
         "0 0 20 0 1 0 5 6000 30 0\n",
         "proc/7/io": f"rchar: 1\nread_bytes: {18 * n}\nwrite_bytes: {19 * n}\n"
         "cancelled_write_bytes: 3\n",
-        "proc/7/task/7/schedstat": f"1 {20 * n} 3\n",
+        "proc/7/task/7/schedstat": f"{1 + n} {20 * n} 3\n",
         "proc/7/task/7/status": f"Name:\ta\nvoluntary_ctxt_switches:\t{21 * n}\n"
         f"nonvoluntary_ctxt_switches:\t{22 * n}\n",
         "groups/pod/cpu.stat": f"nr_periods 1\nnr_throttled {23 * n}\nthrottled_usec {24 * n}\n",

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/clock.hpp"
+#include "core/recorder/drain_pace.hpp"
 #include "core/recorder/recorder.hpp"
 #include "core/spool/writer.hpp"
 #include "fixtures.hpp"
@@ -111,6 +112,25 @@ TEST(an_arena_full_of_garbage_is_drained_within_its_bounds) {
   }
   CHECK(records > 0);
   for (const std::string& path : segments_in(folder)) SpoolReader().read(*read_file(path));
+}
+
+TEST(a_burst_wakes_the_drain_once_and_a_light_load_never) {
+  constexpr int64_t kSpansInPage = kPageBytes / sizeof(SpanRecord);
+  const auto arena = make_arena(folder, 1024);
+  const Bell& bell = arena->header().bell;
+  RingWriter rings(arena);
+  const int64_t deadline = boot_ns() + 120 * kSecond;
+  std::atomic<bool> is_awake = false;
+  std::thread drain([&] {
+    DrainPace(*arena, boot_ns()).sleep(deadline, 0, false);
+    is_awake = true;
+  });
+  for (int64_t id = 0; id < 20 * kSpansInPage; ++id) rings.write(span_with_id(id));
+  usleep(20'000);
+  CHECK(bell.count() == 0 && !is_awake);
+  for (int64_t id = 0; id < 300 * kSpansInPage; ++id) rings.write(span_with_id(id));
+  drain.join();
+  CHECK(bell.count() <= 1 && boot_ns() < deadline);
 }
 
 TEST(a_recorder_flushes_and_stops_while_threads_write) {

@@ -18,7 +18,7 @@ namespace {
 using Keys = std::vector<uint64_t>;
 using WithoutGil = py::call_guard<py::gil_scoped_release>;
 
-// A client answers a prompt at its next poll, within 50 ms.
+// A client answers a prompt as soon as it gets a CPU.
 constexpr int64_t kLongestGather = 300 * kMillisecond;
 
 struct Engine {

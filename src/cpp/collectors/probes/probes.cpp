@@ -65,7 +65,8 @@ std::string probes_obstacle(bool asked_for) {
   return "";
 }
 
-Probes::Probes(ProbeLevel level) : packet_(probe_wire::kRecordsInPacket) {
+Probes::Probes(ProbeLevel level)
+    : packet_(probe_wire::kRecordsInPacket + probe_wire::kRecordsInReply) {
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0) {
     throw_errno("cannot make a socket for", "the probes");
@@ -120,9 +121,13 @@ void Probes::receive(int patience_s, const Visitor& visitor) {
     }
     const ssize_t size = read(socket_.get(), packet_.data(), packet_.size() * sizeof(Record));
     if (size <= 0) throw std::runtime_error("aco-probes has ended");
-    if (packet_[0].kind == Kind::Reply) break;
     for (size_t index = 0; index < static_cast<size_t>(size) / sizeof(Record); ++index) {
       const Record& record = packet_[index];
+      if (record.kind == Kind::Reply) {
+        std::memcpy(static_cast<void*>(&reply_), &record, sizeof reply_);
+        if (reply_.has_failed) throw std::runtime_error(reply_.text);
+        return;
+      }
       if (record.kind == Kind::Event) {
         visitor.event(record.event);
       } else {
@@ -130,8 +135,6 @@ void Probes::receive(int patience_s, const Visitor& visitor) {
       }
     }
   }
-  std::memcpy(static_cast<void*>(&reply_), packet_.data(), sizeof reply_);
-  if (reply_.has_failed) throw std::runtime_error(reply_.text);
 }
 
 }  // namespace aco

@@ -1,8 +1,8 @@
 #pragma once
 
 // What passes between a process and its aco-probes, over a socket that keeps packets apart. Both
-// come from one build. Each Request is answered by any number of packets of Records, then a Reply.
-// The first Reply comes unasked, once the probes are loaded.
+// come from one build. Each Request is answered by any number of Records, then a Reply, in as few
+// packets as they fit. The first Reply comes unasked, once the probes are loaded.
 
 #include <cstddef>
 #include <cstdint>
@@ -42,7 +42,7 @@ struct Request {
   int pid;
 };
 
-// The first field of every packet from aco-probes.
+// The first field of a Record, and of a Reply.
 enum class Kind { Reading, Event, Exit, Reply };
 
 struct Record {
@@ -63,6 +63,9 @@ struct Reply {
   int64_t cpu_ns = 0;
   char text[1024] = {};  // Why it failed, or else the probes that were refused.
 };
+
+// A Reply takes the room of this many Records.
+constexpr size_t kRecordsInReply = (sizeof(Reply) + sizeof(Record) - 1) / sizeof(Record);
 
 }  // namespace probe_wire
 }  // namespace aco

@@ -132,17 +132,20 @@ void ThreadTotals::update(const std::string& tid, Thread& thread, const Pass& pa
   const auto content = [&](const ProcFile& kept, const char* name) {
     return thread.kept_open ? kept.read() : open(tid, name).read();
   };
-  if (!is_self_) {
+  const std::string_view schedstat = content(thread.schedstat, "schedstat");
+  ThreadRow reading;
+  reading.cpu_ns = number_at(schedstat, 0);
+  reading.run_queue_ns = number_at(schedstat, 1);
+  // A thread that has not run has not switched, and its status is the dearest file of a sample.
+  const bool has_run =
+      std::exchange(thread.seen_cpu_ns, reading.cpu_ns) != reading.cpu_ns || reading.cpu_ns <= 0;
+  if (!is_self_ && has_run) {
     const std::string_view status = content(thread.status, "status");
     has_switches_ |= accumulate(number_after(status, "\nvoluntary_ctxt_switches:"),
                                 thread.seen.voluntary, sums_.voluntary);
     accumulate(number_after(status, "\nnonvoluntary_ctxt_switches:"), thread.seen.involuntary,
                sums_.involuntary);
   }
-  const std::string_view schedstat = content(thread.schedstat, "schedstat");
-  ThreadRow reading;
-  reading.cpu_ns = number_at(schedstat, 0);
-  reading.run_queue_ns = number_at(schedstat, 1);
   const bool found = accumulate(reading.run_queue_ns, thread.seen.run_queue_ns, sums_.run_queue_ns);
   has_schedstat_ |= found;
   thread.is_busy = false;

@@ -58,7 +58,7 @@ class ThreadTotals {
     bool kept_open = false, is_busy = false, is_own = false;
     ProcFile schedstat, status;
     Counters seen;
-    int64_t born_ns = kNull;
+    int64_t born_ns = kNull, seen_cpu_ns = kNull;
     std::optional<ThreadHistory> history;
   };
   struct Pass {

@@ -17,7 +17,8 @@ namespace {
 using wire::Kind;
 constexpr auto kRelaxed = std::memory_order_relaxed;
 
-constexpr int64_t kConnectEvery = 500 * kMillisecond;
+// A little less than a calm drain sleeps, so that it looks each time that it wakes.
+constexpr int64_t kConnectEvery = 450 * kMillisecond;
 constexpr int64_t kConnectAfterRefusal = 10 * kSecond;
 // How long the daemon may take to answer: as a rule, when the process is waiting to exit, and when
 // the rings are half full.
@@ -187,6 +188,12 @@ bool Link::poll() {
   if (next_answer() || channel_->ended() || !channel_->socket()) disconnect();
   // The daemon reads the tally of missed steps with the first offer.
   return std::exchange(prompted_, false) || (served_ && !missed_.empty());
+}
+
+bool Link::has_news() {
+  if (!channel_) return false;
+  pollfd waiting = {channel_->socket().get(), POLLIN, 0};
+  return prompted_ || is_newly_served_ || ::poll(&waiting, 1, 0) > 0;
 }
 
 // The daemon's sending of Taken is what decides who has the batch. Shutting down makes that send

@@ -51,6 +51,8 @@ class Link {
   void await_welcome();
   // Looks for a daemon and reads its messages. True if it wants all that is in the rings.
   bool poll();
+  // Whether poll() has something to do already. For later messages, the daemon wakes the drain.
+  bool has_news();
   // False if the batch is the caller's to write.
   bool hand_over(const Batch& batch);
   // Once after each welcome: the steps whose beginnings that daemon has not seen. The caller writes

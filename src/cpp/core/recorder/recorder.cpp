@@ -11,6 +11,7 @@
 #include "base/warning.hpp"
 #include "collectors/stacks/signals.hpp"
 #include "core/drain/recovery.hpp"
+#include "core/recorder/drain_pace.hpp"
 #include "core/recorder/notes.hpp"
 #include "core/ring/writer.hpp"
 
@@ -19,14 +20,10 @@ namespace {
 
 using std::chrono::nanoseconds;
 
-// Writers never wake the drain, which would take a system call, so it polls: fast at the start,
-// while pages are filling and for a while after, since bursts come together, and slowly otherwise.
-constexpr int64_t kBusyPoll = 3 * kMillisecond;
-constexpr int64_t kCalmPoll = 50 * kMillisecond;
-constexpr int64_t kStayBusy = kSecond;
-constexpr size_t kBusyPages = 16;
+constexpr int64_t kSetSpaceAsideAfter = kSecond;
 // A light load is written this often. Until then the rings keep it safe.
 constexpr int64_t kWriteEvery = 500 * kMillisecond;
+constexpr int64_t kPublishWhileServedEvery = 10 * kSecond;
 constexpr int64_t kLookForCloseEvery = 200 * kMillisecond;
 constexpr int64_t kSweepEvery = 10 * kSecond;
 // After a sweep that found something, as it does in a server that forks for each request.
@@ -193,7 +190,7 @@ bool Recorder::flush(int64_t timeout_ns) {
   if (thread_source_) thread_source_->flush(timeout_ns);
   std::unique_lock lock(mutex_);
   const uint64_t flush = ++flushes_asked_;
-  changed_.notify_all();
+  arena_->header().bell.ring();
   return changed_.wait_for(lock, nanoseconds(timeout_ns),
                            [&] { return flushes_done_ >= flush || finished_; });
 }
@@ -204,6 +201,7 @@ void Recorder::stop() {
   close_ns_.store(std::min(close_ns(), boot_ns()), std::memory_order_relaxed);
   stopping_.set();
   stacks::wake_samplers();
+  arena_->header().bell.ring();
   changed_.notify_all();
 }
 
@@ -250,7 +248,7 @@ void Recorder::add_collector(const char* thread_name, const char* collector,
 void Recorder::wait_for_holds(bool draining) {
   stop();
   std::unique_lock lock(mutex_);
-  while (!changed_.wait_for(lock, nanoseconds(kBusyPoll), [&] { return holds_ == 0; })) {
+  while (!changed_.wait_for(lock, nanoseconds(DrainPace::kBusyPoll), [&] { return holds_ == 0; })) {
     lock.unlock();
     if (draining) drain_->run(*this);
     lock.lock();
@@ -298,13 +296,15 @@ void Recorder::run_drain() noexcept {
 
 void Recorder::drain_until_stopped() {
   int64_t now = boot_ns();
-  const int64_t starting_until = now + kStayBusy;
-  int64_t busy_until = now, written_at = now, look_for_close_at = now;
+  const int64_t set_aside_at = now + kSetSpaceAsideAfter;
+  int64_t written_at = now, look_for_close_at = now;
+  // Only a session that has an owner is ever closed, and those greet no daemon.
+  const bool awaits_close = !options_.owns_session && options_.link.greeting.empty();
+  DrainPace pace(*arena_, now);
   // A forked process may be about to end, and has seen to it that dead rings do not pile up.
   int64_t sweep_at = options_.forked ? now + kSweepAgainAfter : now;
   bool lacks_space = options_.starts_in_background && !options_.forked;
   size_t pages_kept = 0;
-  uint64_t claims_seen = 0;
   for (;;) {
     if (now >= sweep_at) {
       const bool found = sweep_dead_arenas(options_.ring_folder, [&] {
@@ -313,14 +313,19 @@ void Recorder::drain_until_stopped() {
       });
       sweep_at = now + (found ? kSweepAgainAfter : kSweepEvery);
     }
-    const bool steady = steady_.load(std::memory_order_relaxed);
-    const bool busy = now < busy_until || (!steady && now < starting_until);
+    const uint32_t rung = arena_->header().bell.count();
     std::unique_lock lock(mutex_);
-    const int64_t poll = std::min(busy ? kBusyPoll : kCalmPoll, close_ns() - now);
-    bool asked = changed_.wait_for(lock, nanoseconds(poll),
-                                   [&] { return stopping() || flushes_asked_ > flushes_done_; });
+    if (sampler_rests_ && !terms_.samples_system) changed_.notify_all();
+    const bool has_work = stopping() || flushes_asked_ > flushes_done_;
+    lock.unlock();
+    const int64_t wake_at = std::min(
+        {written_at + kWriteEvery, close_ns(), awaits_close ? look_for_close_at : INT64_MAX});
+    pace.sleep(has_work || (link_ && link_->has_news()) ? 0 : wake_at, rung,
+               steady_.load(std::memory_order_relaxed));
+    lock.lock();
     if (stopping()) return;
     const uint64_t flush = flushes_asked_;
+    bool asked = flush > flushes_done_;
     lock.unlock();
 
     now = boot_ns();
@@ -331,24 +336,20 @@ void Recorder::drain_until_stopped() {
       if (spool_is_closed(options_.spool_folder)) return;
       look_for_close_at = now + kLookForCloseEvery;
     }
-    // Relaxed: only a hint of how busy the writers are.
-    const uint64_t claims = arena_->header().claims.load(std::memory_order_relaxed);
-    const size_t many = steady ? arena_->page_count() / 4 : kBusyPages;
-    if (claims - std::exchange(claims_seen, claims) >= many) busy_until = now + kStayBusy;
     // Not at once, since the process may be one of many that each end soon.
-    if (now >= starting_until && std::exchange(lacks_space, false)) arena_->set_space_aside();
+    if (now >= set_aside_at && std::exchange(lacks_space, false)) arena_->set_space_aside();
     // Ahead of the writers, so that only a burst has to grow the arena itself.
     arena_->reserve_pages(2 * arena_->claimed_count());
     const bool due = asked || now - written_at >= kWriteEvery;
     if (due) count_missed_steps();
-    if (!due && arena_->claimed_count() < pages_kept + kBusyPages) continue;
+    if (!due && arena_->claimed_count() < pages_kept + pace.batch_pages()) continue;
 
     const size_t records = drain_->run(*this);
-    pages_kept = std::min(arena_->claimed_count(), pages_kept + kBusyPages);
+    pages_kept = std::min(arena_->claimed_count(), pages_kept + pace.batch_pages());
     if (!due) continue;
     written_at = now;
     if (link_ && asked) link_->settle();
-    if (records || asked) publish(ProcessState::Running);
+    if (records || asked) publish_progress(now, asked);
     lock.lock();
     flushes_done_ = flush;
     if (asked) changed_.notify_all();
@@ -369,14 +370,35 @@ void Recorder::publish(ProcessState state) {
   warn_of_losses(arena_->header(), spool_.error());
 }
 
+// While aco-collect takes every batch, the ledger has nothing new to say but the time.
+void Recorder::publish_progress(int64_t now_ns, bool is_asked_for) {
+  const bool has_written = std::exchange(has_written_, false);
+  if (!has_written && !is_asked_for && now_ns < publish_at_ns_) {
+    return warn_of_losses(arena_->header(), spool_.error());
+  }
+  publish(ProcessState::Running);
+  const bool is_served = !has_written && arena_->header().served_until_ns != 0;
+  publish_at_ns_ = now_ns + (is_served ? kPublishWhileServedEvery : 0);
+}
+
+bool Recorder::write(const Batch& batch) {
+  has_written_ = true;
+  return spool_.write(batch);
+}
+
 void Recorder::sample_until_stopped(RingWriter& rings) {
   if (options_.open_ns > boot_ns() && !sleep_until(options_.open_ns)) return;
 
   const int64_t period = options_.sample_period_ns;
   for (int64_t next = boot_ns() + period;;) {
     std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, nanoseconds(next - boot_ns()),
-                      [&] { return stopping() || !pids_to_watch_.empty(); });
+    const auto is_wanted = [&] { return stopping() || !pids_to_watch_.empty(); };
+    if (system_->defers_to_daemon()) {
+      sampler_rests_ = true;
+      changed_.wait(lock, [&] { return is_wanted() || !terms_.samples_system; });
+      sampler_rests_ = false;
+    }
+    changed_.wait_for(lock, nanoseconds(next - boot_ns()), is_wanted);
     const std::vector<int> pids = std::exchange(pids_to_watch_, {});
     const bool last = stopping();
     lock.unlock();

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/branch.hpp"
 #include "base/flag.hpp"
 #include "core/drain/drain.hpp"
 #include "core/link/link.hpp"
@@ -62,7 +63,7 @@ class Recorder : public std::enable_shared_from_this<Recorder>, private BatchSin
   }
   // Both relaxed: an event that slips past the end is cut when the session is read.
   bool covers(int64_t time_ns) const noexcept {
-    return time_ns >= options_.open_ns && time_ns < close_ns();
+    return !rarely(time_ns < options_.open_ns) && !rarely(time_ns >= close_ns());
   }
   bool stopping() const noexcept { return stopping_.is_set(); }
 
@@ -93,13 +94,14 @@ class Recorder : public std::enable_shared_from_this<Recorder>, private BatchSin
            std::unique_ptr<ThreadSource> thread_source);
 
   bool hand_over(const Batch& batch) override { return link_ && link_->hand_over(batch); }
-  bool write(const Batch& batch) override { return spool_.write(batch); }
+  bool write(const Batch& batch) override;
 
   void run_drain() noexcept;
   void drain_until_stopped();
   void count_missed_steps();
   void start_sampling();
   void publish(ProcessState state);
+  void publish_progress(int64_t now_ns, bool is_asked_for);
   void wait_for_holds(bool draining);
   void sample_until_stopped(RingWriter& rings);
   bool in_owner() const noexcept;
@@ -119,6 +121,9 @@ class Recorder : public std::enable_shared_from_this<Recorder>, private BatchSin
   Flag stopping_;  // Set under the mutex.
   DaemonTerms terms_;
   std::optional<Link> link_;
+  // These two are the drain's. See publish_progress.
+  bool has_written_ = false;
+  int64_t publish_at_ns_ = 0;
 
   // Never held across I/O, so no caller can be stuck behind a slow disk.
   std::mutex mutex_;
@@ -127,6 +132,7 @@ class Recorder : public std::enable_shared_from_this<Recorder>, private BatchSin
   std::vector<int> pids_to_watch_;
   size_t holds_ = 0;
   bool holds_ended_ = false, finished_ = false;
+  bool sampler_rests_ = false;  // While aco-collect samples this process.
 };
 
 }  // namespace aco

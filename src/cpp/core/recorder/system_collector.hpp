@@ -15,6 +15,8 @@ class SystemCollector {
   SystemCollector(NameTable& names, ThreadSource* source, bool daemon_samples, bool is_covered);
 
   void watch(int pid);
+  // Whether it left the latest sample to aco-collect.
+  bool defers_to_daemon() const noexcept { return !sampler_; }
   void take_sample(RingWriter& rings, bool daemon_samples, bool is_last);
 
  private:

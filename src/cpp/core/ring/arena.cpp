@@ -205,6 +205,14 @@ size_t Arena::claim_page(bool essential) const noexcept {
   return kNoPage;
 }
 
+uint64_t Arena::number_claim() const noexcept {
+  const uint64_t claim = header().claims++;
+  if (claim + 1 >= ring_at_claim_ && ring_at_claim_.exchange(UINT64_MAX) != UINT64_MAX) {
+    header().bell.ring();
+  }
+  return claim;
+}
+
 void Arena::free_page(size_t page) const noexcept {
   // Release: pairs with claim_page.
   bitmap()[page / 64].fetch_and(~(uint64_t{1} << page % 64), std::memory_order_release);

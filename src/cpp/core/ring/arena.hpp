@@ -60,7 +60,10 @@ class Arena {
     header().overflowed[index_of(table)].fetch_add(1, std::memory_order_relaxed);
   }
   void count_invalid() const noexcept { header().invalid.fetch_add(1, std::memory_order_relaxed); }
-  // For the drainer.
+  // Returns the number of a claim, which orders a ring's pages. It may ring the drain's bell.
+  uint64_t number_claim() const noexcept;
+  // For the drainer. The bell rings once, when there have been this many claims in all.
+  void ring_at_claim(uint64_t claims) const noexcept { ring_at_claim_ = claims; }
   void free_page(size_t page) const noexcept;
   size_t claimed_count() const noexcept;
   template <typename Visit>
@@ -104,6 +107,9 @@ class Arena {
   mutable std::atomic<size_t> reserved_pages_ = 0;
   // Writers do not ask again, until reserve_pages() has succeeded for the drain.
   mutable std::atomic<bool> out_of_memory_ = false;
+  // Sequentially consistent, like the header's `claims`: a writer raises that and reads this, and
+  // the drain sets this and reads that, so one of them sees the other.
+  mutable std::atomic<uint64_t> ring_at_claim_ = UINT64_MAX;
 };
 
 }  // namespace aco

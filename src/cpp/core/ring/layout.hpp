@@ -12,6 +12,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "base/bell.hpp"
+
 namespace aco {
 
 constexpr uint64_t kArenaMagic = 0x32474E4952'4F4341;  // "ACORING2"
@@ -85,6 +87,7 @@ struct ArenaHeader {
   std::atomic<uint64_t> offered_as;
   std::atomic<uint32_t> missed_copy;  // 1 or 2, or 0 for none. See link/missed_steps.hpp.
   std::atomic<uint32_t> link_ended;   // The owner will offer nothing more.
+  Bell bell;  // The owner's drain sleeps on it. Writers ring it, and aco-collect wakes it.
 };
 static_assert(sizeof(ArenaHeader) == 5632);
 

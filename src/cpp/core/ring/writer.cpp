@@ -67,9 +67,9 @@ bool RingWriter::open(Table table, size_t record_bytes) noexcept {
   PageState& state = arena_->state(page);
   state.table = static_cast<uint32_t>(index);
   state.tid = tid_;
-  // Both relaxed: the first commit publishes the one, and the other is a plain counter.
+  // Relaxed: the first commit publishes it.
   state.thread_switches.store(0, std::memory_order_relaxed);
-  state.claim = arena_->header().claims.fetch_add(1, std::memory_order_relaxed);
+  state.claim = arena_->number_claim();
   ring = {&state, arena_->page(page), 0, static_cast<uint32_t>(kPageBytes / record_bytes)};
   return true;
 }

@@ -55,6 +55,7 @@ Connection::~Connection() {
 
 void Connection::close() noexcept {
   shutdown(socket(), SHUT_RDWR);
+  if (state_ == State::Recording) arena_->wake_drain();
   state_ = State::Closed;
 }
 
@@ -161,13 +162,17 @@ void Connection::send_terms() {
   const wire::Terms terms = {limits.overhead_budget / (is_split ? 2 : 1),
                              limits.samples_system && process_->is_sampled, limits.samples_gpus};
   welcomed_ |= channel_.send(Kind::Terms, bytes_of(terms) + process_->spool->shown);
+  arena_->wake_drain();
 }
 
 void Connection::prompt() {
-  if (state_ != State::Recording || !welcomed_ || prompted_) return;
-  prompted_ns_ = boot_ns();
-  unanswered_checks_ = 0;
-  prompted_ = channel_.send(Kind::Prompt);
+  if (state_ != State::Recording || !welcomed_) return;
+  if (!prompted_) {
+    prompted_ns_ = boot_ns();
+    unanswered_checks_ = 0;
+    prompted_ = channel_.send(Kind::Prompt);
+  }
+  arena_->wake_drain();
 }
 
 void Connection::confirm_open_steps(int64_t now_ns) {
@@ -182,7 +187,9 @@ void Connection::confirm_open_steps(int64_t now_ns) {
 }
 
 void Connection::open_window(int64_t duration_ns) {
-  if (welcomed_) channel_.send(Kind::Window, bytes_of(wire::Window{duration_ns}));
+  if (welcomed_ && channel_.send(Kind::Window, bytes_of(wire::Window{duration_ns}))) {
+    arena_->wake_drain();
+  }
 }
 
 void Connection::reply(int answer_file) {

@@ -22,6 +22,7 @@ class Connection {
   // Sends the terms, the first time with a welcome. Only once its process has a session.
   void send_terms();
   void refuse(const char* cause, std::string_view why);
+  // Asks for all that is in the rings. If it has asked already, it only wakes the client again.
   void prompt();
   void open_window(int64_t duration_ns);
   void reply(int answer_file);

@@ -1,6 +1,7 @@
 #include "daemon/engine/remote_arena.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -77,7 +78,18 @@ RemoteArena::RemoteArena(Fd& file, uid_t uid, wire::Role role) : role_(role) {
   }
   has_lease_ = file.try_lock(kDaemonLease);
   page_count_ = start[1];
+  // A file of huge pages can be unmapped only in whole ones.
+  header_mapping_bytes_ = std::max(sizeof(ArenaHeader), static_cast<size_t>(status.st_blksize));
   file_ = std::move(file);
+}
+
+// Only the kernel looks at the mapping, so a file that has shrunk raises no SIGBUS.
+void RemoteArena::wake_drain() const noexcept {
+  void* const header =
+      mmap(nullptr, header_mapping_bytes_, PROT_READ, MAP_SHARED | MAP_NORESERVE, file_.get(), 0);
+  if (header == MAP_FAILED) return;
+  Bell::wake_sleeper_at(static_cast<char*>(header) + offsetof(ArenaHeader, bell));
+  munmap(header, header_mapping_bytes_);
 }
 
 uint64_t RemoteArena::served_by() const noexcept {

@@ -20,8 +20,8 @@ struct Identity {
   int outer_pid = 0;
 };
 
-// A client's arena, which may hold anything and change or shrink at any moment. It is never mapped:
-// bytes are copied, then checked, then used.
+// A client's arena, which may hold anything and change or shrink at any moment. It is never read
+// through a mapping: bytes are copied, then checked, then used.
 class RemoteArena {
  public:
   // Throws, in words for the client, unless the file is an arena of that user's in shared memory.
@@ -45,6 +45,8 @@ class RemoteArena {
   void forget_names() noexcept;
 
   bool owner_lives() const noexcept { return file_.is_locked(kOwnerLease); }
+  // Has the owner's drain read its messages now. One that is just going to sleep misses this.
+  void wake_drain() const noexcept;
   uint64_t served_by() const noexcept;
   uint64_t offered_as() const noexcept;
   bool is_forked() const noexcept;
@@ -75,7 +77,7 @@ class RemoteArena {
   int64_t outer_tid(int64_t tid, int pid);
 
   Fd file_;
-  size_t page_count_ = 0;
+  size_t page_count_ = 0, header_mapping_bytes_ = 0;
   uint64_t ordinal_ = 0;
   const wire::Role role_;
   bool has_lease_ = false;

@@ -14,7 +14,8 @@ namespace {
 
 constexpr uint64_t kListener = 0, kStop = 1;
 // A death that closes no socket, since a child has it too, is noticed this late at most.
-constexpr int64_t kTick = 250 * kMillisecond;
+constexpr int64_t kTick = 250 * kMillisecond, kTickWithoutClients = kSecond;
+constexpr int64_t kWakeAgainAfter = 50 * kMillisecond;
 
 // On a thread of its own, for the reason that ~Connection gives: descriptors may be waiting in it.
 void turn_away(Fd socket, std::string_view why) noexcept try {
@@ -66,7 +67,7 @@ bool Server::set_polled(int socket, uint64_t number, bool polled) const noexcept
 }
 
 void Server::run() noexcept {
-  for (int64_t tick_at = 0;;) {
+  for (int64_t tick_at = 0, ticked_ns = 0;;) {
     epoll_event ready[64];
     const int64_t pause_ms = (tick_at - boot_ns()) / kMillisecond + 1;
     const int count = epoll_wait(poller_.get(), ready, static_cast<int>(std::size(ready)),
@@ -77,11 +78,14 @@ void Server::run() noexcept {
         if (number == kStop) return;
         const std::lock_guard lock(registry_.mutex);
         number == kListener ? accept_one() : serve(number);
+        tick_at = ticked_ns + kTick;
       }
       if (const int64_t now = boot_ns(); now >= tick_at) {
+        ticked_ns = now;
         tick_at = now + kTick;
         const std::lock_guard lock(registry_.mutex);
         tick(now);
+        if (connections_.empty() && accepts_) tick_at = now + kTickWithoutClients;
       }
     } catch (const std::exception& error) {
       warn_once(Fault::Daemon, std::string("the engine met an error: ") + error.what());
@@ -199,11 +203,19 @@ void Server::configure(const Limits& limits) {
 void Server::gather(const std::vector<uint64_t>& keys, int64_t timeout_ns) {
   std::unique_lock lock(registry_.mutex);
   for_each_of(keys, [](Connection& each) { each.prompt(); });
-  registry_.changed.wait_for(lock, std::chrono::nanoseconds(timeout_ns), [&] {
+  const auto have_all_answered = [&] {
     bool waits = false;
     for_each_of(keys, [&](const Connection& each) { waits |= each.is_prompted(); });
     return !waits;
-  });
+  };
+  const int64_t deadline = boot_ns() + timeout_ns;
+  for (int64_t left_ns; (left_ns = deadline - boot_ns()) > 0;) {
+    const std::chrono::nanoseconds pause(std::min(left_ns, kWakeAgainAfter));
+    if (registry_.changed.wait_for(lock, pause, have_all_answered)) return;
+    for_each_of(keys, [](Connection& each) {
+      if (each.is_prompted()) each.prompt();
+    });
+  }
 }
 
 size_t Server::open_window(const std::vector<uint64_t>& keys, int64_t duration_ns) {

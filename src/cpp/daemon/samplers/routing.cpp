@@ -16,10 +16,13 @@ void for_each(const Batch& batch, Visit visit) {
 }  // namespace
 
 bool Routing::write(const Batch& batch) {
-  std::map<int, std::optional<uid_t>> users;
+  if (const int64_t now = boot_ns(); now >= forget_users_at_ns_) {
+    users_.clear();
+    forget_users_at_ns_ = now + kSecond;
+  }
   for_each<OsEventRecord>(batch, [&](const OsEventRecord& event) {
-    if (event.other_pid > 0 && !users.count(event.other_pid)) {
-      users[event.other_pid] = user_of(event.other_pid);
+    if (event.other_pid > 0 && event.other_pid != event.pid && !users_.count(event.other_pid)) {
+      users_[event.other_pid] = user_of(event.other_pid);
     }
   });
 
@@ -55,7 +58,7 @@ bool Routing::write(const Batch& batch) {
         const bool is_task = event.other_pid == kNull32
                                  ? !name.empty() && name != "(timer)" && name != "(interrupt)"
                                  : event.other_pid != 0;
-        const bool is_own = event.other_pid == event.pid || users[event.other_pid] == uid;
+        const bool is_own = event.other_pid == event.pid || users_[event.other_pid] == uid;
         translate(process, {&event.name, &event.reason});
         if (uid == 0 || !is_task || is_own) return translate(process, {&event.other_name});
         event.other_pid = event.other_tid = kNull32;

@@ -13,6 +13,9 @@ class Routing final : public BatchSink {
  private:
   Registry& registry_;
   const Arena& arena_;
+  // Of the other tasks that recent events name, by pid. To read one costs more than a sample.
+  std::map<int, std::optional<uid_t>> users_;
+  int64_t forget_users_at_ns_ = 0;
 };
 
 }  // namespace aco::engine

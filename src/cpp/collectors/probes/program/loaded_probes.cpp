@@ -47,6 +47,8 @@ LoadedProbes::LoadedProbes(ProbeLevel level)
       ring_(programs_.map("events"), programs_.ring_bytes()),
       adopt_(programs_.link_iterator("aco_adopt")),
       read_(programs_.link_iterator("aco_read")),
+      processes_map_(programs_.map("processes")),
+      status_map_(programs_.map(".bss")),
       clock_offset_ns_(boot_clock_offset_ns()) {}
 
 void LoadedProbes::follow(int pid) {
@@ -79,10 +81,10 @@ void LoadedProbes::adopt(int pid) {
 void LoadedProbes::read_threads() {
   // A walk for each process pays while they are few beside the host's tasks.
   constexpr size_t kMostWalks = 64;
-  const int processes = programs_.map("processes");
-  const std::vector<int> pids = keys_of<int>(processes);
+  const std::vector<int> pids = keys_of<int>(processes_map_);
   const auto walk = [&](int pid) {
-    const Fd link = programs_.link_iterator("aco_read", pid);
+    Fd& link = read_of_process_[pid];
+    if (!link) link = programs_.link_iterator("aco_read", pid);
     if (link) iterate(link);
     return bool(link);
   };
@@ -93,7 +95,10 @@ void LoadedProbes::read_threads() {
   }
   std::set<int> ended(pids.begin(), pids.end());
   for (const bpf::reading& reading : readings_) ended.erase(reading.pid);
-  for (const int pid : ended) call_bpf(kMapDelete, {word(processes), word(&pid)});
+  for (const int pid : ended) {
+    call_bpf(kMapDelete, {word(processes_map_), word(&pid)});
+    read_of_process_.erase(pid);
+  }
 }
 
 // An exit removes its thread from the map. This is for those whose exit the kernel did not report.
@@ -176,7 +181,7 @@ double LoadedProbes::poll(bool with_readings, const Visitor& visitor) {
 
 bpf::status LoadedProbes::status() const {
   bpf::status status;
-  if (call_bpf(kMapLookup, {word(programs_.map(".bss")), word(&kFirstKey), word(&status)}) != 0) {
+  if (call_bpf(kMapLookup, {word(status_map_), word(&kFirstKey), word(&status)}) != 0) {
     throw_errno("cannot read", "the probes");
   }
   status.exits_lost += swept_;

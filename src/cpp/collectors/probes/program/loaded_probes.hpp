@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "collectors/probes/probes.hpp"
@@ -33,6 +34,8 @@ class LoadedProbes {
   Programs programs_;
   EventRing ring_;
   Fd adopt_, read_;
+  std::map<int, Fd> read_of_process_;  // By pid.
+  const int processes_map_, status_map_;
   // The kernel's clock ignores a time namespace.
   const bpf::u64 clock_offset_ns_;
   std::vector<bpf::reading> readings_;

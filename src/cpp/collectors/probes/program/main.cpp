@@ -13,7 +13,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <cstdio>
+#include <cstring>
 #include <stdexcept>
 
 #include "base/clock.hpp"
@@ -53,26 +53,30 @@ void send(const void* packet, size_t size_bytes) {
   if (write(kSocket, packet, size_bytes) < 0) _exit(0);
 }
 
-double send_records(LoadedProbes& probes, bool with_readings) {
-  Record packet[kRecordsInPacket];
-  size_t count = 0;
-  const auto next = [&](Kind kind) -> Record& {
-    if (count == kRecordsInPacket) send(packet, sizeof(Record) * std::exchange(count, 0));
-    packet[count].kind = kind;
-    return packet[count++];
+// What has yet to be sent. The last records go with the reply, so that the host wakes only once.
+Record packet[kRecordsInPacket + kRecordsInReply];
+size_t packet_records = 0;
+
+void send_packet() { send(packet, sizeof(Record) * std::exchange(packet_records, 0)); }
+
+double add_records(LoadedProbes& probes, bool with_readings) {
+  const auto next = [](Kind kind) -> Record& {
+    if (packet_records == kRecordsInPacket) send_packet();
+    packet[packet_records].kind = kind;
+    return packet[packet_records++];
   };
-  const double share =
-      probes.poll(with_readings, {[&](const auto& taken) { next(Kind::Reading).reading = taken; },
-                                  [&](const auto& event) { next(Kind::Event).event = event; },
-                                  [&](const auto& last) { next(Kind::Exit).reading = last; }});
-  if (count) send(packet, sizeof(Record) * count);
-  return share;
+  return probes.poll(with_readings,
+                     {[&](const auto& taken) { next(Kind::Reading).reading = taken; },
+                      [&](const auto& event) { next(Kind::Event).event = event; },
+                      [&](const auto& last) { next(Kind::Exit).reading = last; }});
 }
 
 void send_reply(Reply reply, const std::string& text) {
   reply.cpu_ns = read_clock_ns(CLOCK_PROCESS_CPUTIME_ID);
-  std::snprintf(reply.text, sizeof reply.text, "%s", text.c_str());
-  send(&reply, sizeof reply);
+  text.copy(reply.text, sizeof reply.text - 1);
+  std::memcpy(static_cast<void*>(packet + packet_records), &reply, sizeof reply);
+  packet_records += kRecordsInReply;
+  send_packet();
 }
 
 void serve(ProbeLevel level) {
@@ -92,7 +96,7 @@ void serve(ProbeLevel level) {
         break;
       case Request::Poll:
       case Request::PollWithReadings:
-        reply.ring_share = send_records(probes, request.kind == Request::PollWithReadings);
+        reply.ring_share = add_records(probes, request.kind == Request::PollWithReadings);
         break;
       case Request::Status:
         break;
