@@ -14,6 +14,7 @@ from aco.arrays.ids import IdIndex
 from aco.arrays.integers import batches, integers, narrow_integers, narrowed
 from aco.store.attributes import keys_among, read_labels, read_numbers
 from aco.store.bundle import Bundle
+from aco.store.narrow import make_room
 
 # `items` is also a column of the steps, and `output_tokens` is also counted by `t.token()`.
 SIZES = ("tokens", "batch_size", "prompt_tokens", "output_tokens", "items")
@@ -139,6 +140,7 @@ def read_like_steps(bundle: Bundle, steps: StepRows) -> LikeSteps:
         medians_ns = kinds.medians(lengths)
     usual_ns = np.rint(medians_ns).astype(lengths.dtype)[kinds.codes]
     is_rare = np.zeros((len(steps), len(sizes.keys)), bool)
+    make_room(len(steps))
     if not sizes.keys:
         return LikeSteps(sizes, lengths, kinds.codes, usual_ns, is_rare)
 
@@ -204,10 +206,9 @@ def _expected_ns(
         is_used[cells[own]] = True
     cells = (np.cumsum(is_used, dtype=np.int32) - 1).astype(cells.dtype)[cells]
     fitted = fitted_in(cells, int(is_used.sum()))
-    ratios = np.empty(fitted.bounds[-2])
-    for own in batches(len(ratios)):
-        ratios[own] = lengths[fitted.order[own]] / on_the_line(fitted.order[own])
+    ratios = fitted.arranged(lambda own: lengths[own] / on_the_line(own), np.dtype(float))
     medians = Ranked.sorting(ratios, fitted.bounds[:-1]).percentiles(50)
+    del ratios
     factors = np.where(fitted.counts[:-1] >= _FEWEST_IN_BAND, medians, 1)
     for own in batches(len(lengths)):
         yield own, on_the_line(own) * factors[cells[own]]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from aco.arrays.integers import NULL, groups, integers
+from aco.arrays.integers import NULL, groups, integers, stable_order
 from aco.arrays.intervals import count_enclosed
 
 _LANE = ("rank", "pid", "device", "stream", "queue")
@@ -41,10 +41,10 @@ class Suspects:
 
 def find_suspects(kernels: pa.Table) -> Suspects:
     starts, ends = integers(kernels, "start_ns"), integers(kernels, "end_ns")
-    covered = np.zeros(kernels.num_rows, np.int64)
+    covered = np.zeros(kernels.num_rows, np.int32)
     for (*_, stream, queue), rows in groups(*(integers(kernels, key) for key in _LANE)).items():
         if stream != NULL or queue != NULL:
-            rows = rows[np.argsort(starts[rows], kind="stable")]
+            rows = rows[stable_order(starts[rows])]
             covered[rows] = count_enclosed(starts[rows], ends[rows])
     flagged = np.flatnonzero(covered >= _FEWEST_COVERED)
     durations = ends[flagged] - starts[flagged]

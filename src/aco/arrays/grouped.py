@@ -1,5 +1,6 @@
 """Statistics of many groups of rows at once, with no Python code run for each group."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from aco.arrays.integers import batches, groups, stable_order
 
-_MANY_ROWS = 1 << 19
+_MANY_ROWS, _FEW_GROUPS = 1 << 18, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,25 +66,42 @@ class Grouped:
     @cached_property
     def order(self) -> np.ndarray:
         """The rows, group by group. Within a group they keep their order."""
+        if not _MANY_ROWS < len(self.codes) < 2**31:
+            return self._order_of(self.codes)
+        return self.arranged(lambda own: np.arange(own.start, own.stop), np.dtype(np.int32))
+
+    def _order_of(self, codes: np.ndarray) -> np.ndarray:
         # Only narrow integers are sorted in linear time.
-        kind, rows = np.min_scalar_type(self.count), len(self.codes)
-        if not _MANY_ROWS < rows < 2**31:
-            return np.argsort(self.codes.astype(kind), kind="stable")
-        # A batch at a time, into 32 bits, takes a quarter of the memory.
-        order, filled = np.empty(rows, np.int32), self.bounds[:-1].copy()
-        for own in batches(rows, _MANY_ROWS):
+        return np.argsort(codes.astype(np.min_scalar_type(self.count)), kind="stable")
+
+    def arranged(self, values_of: Callable[[slice], np.ndarray], kind: np.dtype) -> np.ndarray:
+        """The rows' values in `order`. It asks for them in batches, and holds nothing else."""
+        found, filled = np.empty(len(self.codes), kind), self.bounds[:-1].copy()
+        for own in batches(len(found), _MANY_ROWS):
             counts = np.bincount(self.codes[own], minlength=self.count)
             places = np.repeat(filled - (np.cumsum(counts) - counts), counts)
             places += np.arange(len(places))
-            order[places] = np.argsort(self.codes[own].astype(kind), kind="stable") + own.start
+            found[places] = values_of(own)[self._order_of(self.codes[own])]
             filled += counts
-        return order
+        return found
+
+    def _in_order(self, values: np.ndarray) -> np.ndarray:
+        if len(values) <= _MANY_ROWS:
+            return np.asarray(values[self.order])
+        return self.arranged(values.__getitem__, values.dtype)
 
     def rows(self, group: int) -> np.ndarray:
-        return self.order[self.bounds[group] : self.bounds[group + 1]]
+        if self.count > _FEW_GROUPS or not _MANY_ROWS < len(self.codes) < 2**31:
+            return self.order[self.bounds[group] : self.bounds[group + 1]]
+        # Looking through all rows again is cheaper than keeping their order.
+        found, first = np.empty(self.counts[group], np.int32), 0
+        for own in batches(len(self.codes)):
+            rows = np.flatnonzero(self.codes[own] == group) + own.start
+            found[first : (first := first + len(rows))] = rows
+        return found
 
     def split(self, values: np.ndarray) -> list[np.ndarray]:
-        return sliced(values if self.count == 1 else values[self.order], self.bounds)
+        return sliced(values if self.count == 1 else self._in_order(values), self.bounds)
 
     def lists(self, values: np.ndarray) -> list[list[Any]]:
         return sliced(values[self.order].tolist(), self.bounds)
@@ -134,7 +152,9 @@ class Grouped:
         return self.ranked(values).percentiles(50)
 
     def ranked(self, values: np.ndarray) -> "Ranked":
-        return Ranked.sorting(values.copy() if self.count == 1 else values[self.order], self.bounds)
+        return Ranked.sorting(
+            values.copy() if self.count == 1 else self._in_order(values), self.bounds
+        )
 
     def weighted_percentiles(
         self, values: np.ndarray, weights: np.ndarray, *percents: float

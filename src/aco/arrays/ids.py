@@ -85,7 +85,7 @@ def rows_with(ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """As `IdIndex.rows_of`, for one question about as many ids as fit in a piece of a table."""
     if len(ids) == 0 or (spread := int(ids.max()) - int(ids.min()) + 1) > _MOST_SPREAD * len(ids):
         return IdIndex(ids).rows_of(wanted)
-    least, table = ids.min(), np.full(spread + 1, -1)
-    table[ids[::-1] - least] = np.arange(len(ids))[::-1]
+    least, table = np.int64(ids.min()), np.full(spread + 1, -1)
+    table[np.subtract(ids[::-1], least, dtype=np.int64)] = np.arange(len(ids))[::-1]
     is_near = (wanted >= least) & (wanted <= ids.max()) & (wanted != NULL)
     return np.asarray(table[np.where(is_near, wanted - least, spread)])

@@ -8,20 +8,13 @@ from contextlib import contextmanager
 # These run no one else's code, and start no program that would inherit the settings.
 _COMMANDS_ON_DATA = (
     *("import", "show", "report", "export", "baseline", "diff", "check", "history"),
-    *("ls", "fleet", "upload"),
+    *("ls", "fleet", "upload", "dashboard"),
 )
 # OpenBLAS starts a thread for each core, and they spin. aco multiplies no large matrices.
 _VARIABLES = {"OPENBLAS_NUM_THREADS": "1"}
 # These pass batch after batch between Arrow, numpy and the native readers. With one heap for the
 # three, each reuses what the others have freed.
-_COMMANDS_WITH_ONE_HEAP = (
-    "show",
-    "report",
-    "baseline",
-    "diff",
-    "check",
-    "import",
-)
+_COMMANDS_WITH_ONE_HEAP = ("import", "show", "report", "baseline", "diff", "check", "dashboard")
 # glibc's M_TRIM_THRESHOLD, M_MMAP_THRESHOLD and M_ARENA_MAX. By default it gives a batch's memory
 # back to the system, and pays a page fault for each 4 KiB of the next.
 _HEAP_OPTIONS = {-1: 64 << 20, -3: 4 << 20, -8: 1}

@@ -93,10 +93,10 @@ def _cells_of(
     owners, kind = Grouped(cells.any_of(runs.codes), runs.count), cells.any_of(kinds.codes)
     # Each time is scaled to the centre of its band, since traffic also shifts within one.
     by_cell = Grouped(narrowed(cells.codes)[steps.codes], cells.count)
-    ratios, counts = np.empty(len(times_ns)), by_cell.counts
-    for own in batches(len(ratios)):
-        rows = by_cell.order[own]
-        ratios[own] = times_ns[rows] / fitted_ns[steps.codes[rows]]
+    counts = by_cell.counts
+    ratios = by_cell.arranged(
+        lambda own: times_ns[own] / fitted_ns[steps.codes[own]], np.dtype(float)
+    )
     factors = Ranked.sorting(ratios, by_cell.bounds).percentiles(50)
     centred_ns = cost_of(kinds.any_of(centres)[kind], costs[cells.any_of(phases.codes)])
     medians_ns = (factors * centred_ns).round(1)

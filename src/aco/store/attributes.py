@@ -64,6 +64,18 @@ def read_numbers(bundle: Bundle, key: str, step_ids: np.ndarray) -> np.ndarray:
     return found
 
 
+def read_texts(
+    bundle: Bundle, key: str, step_ids: np.ndarray, numbers_too: bool = False
+) -> np.ndarray:
+    """One key's text for each step, or None. With `numbers_too`, an integer is spelled out."""
+    found, columns = np.full(len(step_ids), None), ["text_value", *["int_value"] * numbers_too]
+    for places, rows in _of_each_step(bundle, key, step_ids, columns):
+        texts = pc.coalesce(*(rows[name].cast(pa.string()) for name in columns))
+        encoded = texts.combine_chunks().dictionary_encode("encode")
+        found[places] = np.array(encoded.dictionary.to_pylist(), object)[encoded.indices.to_numpy()]
+    return found
+
+
 def read_labels(
     bundle: Bundle, key: str, step_ids: np.ndarray, most: int
 ) -> tuple[np.ndarray, list[str]]:
@@ -88,7 +100,8 @@ def _of_each_step(
     """Places in `step_ids`, and for each the first row that gives that step this key."""
     index, is_seen = IdIndex(step_ids), np.zeros(len(step_ids) + 1, bool)
     is_seen[-1], has_repeats = True, index.has_repeats
-    for piece in bundle.pieces("attributes", ["step_id", "span_id", "key", *columns]):
+    only = _pieces_passing(bundle, "key", _with_keys([key])) if len(step_ids) else set()
+    for piece in bundle.pieces("attributes", ["step_id", "span_id", "key", *columns], only):
         own = np.flatnonzero(
             by_text(piece, "key", key.__eq__) & (integers(piece, "span_id") == NULL)
         )
@@ -191,17 +204,21 @@ def _with_keys(keys: Iterable[str]) -> Callable[[pa.Table], np.ndarray]:
     return partial(by_text, column="key", test=set(keys).__contains__)
 
 
+def _pieces_passing(
+    bundle: Bundle, column: str, test: Callable[[pa.Table], np.ndarray]
+) -> set[int]:
+    """The numbers of the pieces in which any row passes a test of one column."""
+    pieces = enumerate(bundle.pieces("attributes", [column]))
+    return {number for number, piece in pieces if test(piece).any()}
+
+
 def _rows(
     bundle: Bundle,
     wanted: pc.Expression,
     sieve: tuple[str, Callable[[pa.Table], np.ndarray]] | None = None,
 ) -> pa.Table:
     """`sieve` is a column and a further test of it. Pieces in which no row passes are not read."""
-    only = None
-    if sieve:
-        passes = (sieve[1](piece).any() for piece in bundle.pieces("attributes", [sieve[0]]))
-        only = {number for number, is_needed in enumerate(passes) if is_needed}
-    kept = []
+    kept, only = [], _pieces_passing(bundle, *sieve) if sieve else None
     for piece in bundle.pieces("attributes", _COLUMNS, only):
         own = (piece.filter(sieve[1](piece.select([sieve[0]]))) if sieve else piece).filter(wanted)
         # The rows that are kept would hold on to all the piece's texts, which may all differ.

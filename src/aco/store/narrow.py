@@ -10,7 +10,7 @@ from aco.arrays.integers import type_for
 from aco.store.bundle import Bundle
 from aco.store.conform import conform
 
-_NULLS_A_CHUNK = 1 << 18
+_NULLS_A_CHUNK, _MANY_ROWS = 1 << 18, 1 << 20
 # Times are added and subtracted everywhere, so they stay wide even if a trace counts from 0.
 _MOMENTS = ("start_ns", "end_ns", "launch_ns")
 
@@ -37,11 +37,21 @@ def read_narrow(
     return gathered(pieces, bundle.row_count(name), conform(name, pa.table({}), columns))
 
 
+def make_room(rows: int) -> None:
+    """Before work on that many rows at once, give freed memory back to the system.
+
+    It is in small blocks, which long arrays cannot reuse.
+    """
+    if rows > _MANY_ROWS:
+        pa.default_memory_pool().release_unused()
+
+
 def gathered(pieces: Iterable[pa.Table], expected_rows: int, empty: pa.Table) -> pa.Table:
     """Join pieces into a table with narrow columns, without ever holding them all.
 
     `empty` has their columns and no rows. Text must be dictionary-encoded.
     """
+    make_room(expected_rows)
     columns = {own.name: _Column(own, expected_rows) for own in empty.schema}
     for piece in pieces:
         for name, column in columns.items():

@@ -52,7 +52,8 @@ def name_loop_holders(accounts: Accounts | None, lost: Advice) -> list[Advice]:
 def largest_on_the_host(evidence: Evidence) -> Iterator[Advice]:
     """The function that ran most in the steps that ended, or else the largest span."""
     bundle = evidence.bundle
-    if samples := read_samples(bundle):
+    accounts = evidence.accounts
+    if samples := accounts.evidence.stack_samples if accounts else read_samples(bundle):
         rows = samples.counted()
         is_open = np.isin(rows.step_ids, integers(bundle.table("open_steps"), "step_id"))
         profile = samples.profile(rows[(rows.states == State.RUNNING) & ~is_open])

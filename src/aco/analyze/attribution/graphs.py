@@ -236,6 +236,8 @@ def attribute_to_graphs(
 
 def graphs_without_kernels(bundle: Bundle) -> list[Graph]:
     """The partitions and fall-backs of a profile whose nodes only launched a GPU's work."""
+    if not bundle.row_count("operators"):
+        return []
     steps = in_phase(bundle.table("steps", ["name", "start_ns", "pid", "phase"]), "profiled")
     if (executions := read_executions(bundle, steps)) is None:
         return []

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from aco.analyze.attribution.labels import NONE, Labels, Vocabulary, picked, rows_of
 from aco.arrays.columns import THREAD, threads_of
-from aco.arrays.integers import NULL, groups, integers
+from aco.arrays.integers import NULL, groups, integers, stable_order
 from aco.arrays.intervals import Nesting
 from aco.store.bundle import Bundle
 
@@ -48,7 +48,7 @@ class _Launches:
         self._threads = {}
         for thread, rows in groups(*threads_of(kernels)).items():
             rows = rows[self.times[rows] != NULL]
-            rows = rows[np.argsort(self.times[rows], kind="stable")]
+            rows = rows[stable_order(self.times[rows])]
             if len(rows):
                 self._threads[thread] = rows, self.times[rows]
 
@@ -71,7 +71,9 @@ def _find_calls(
     bundle: Bundle, kernels: pa.Table, launches: _Launches
 ) -> tuple[Labels, np.ndarray]:
     """Each kernel's runtime call, matched by start and correlation id, and that call's middle."""
-    codes, moments = Labels.absent(kernels.num_rows).codes, launches.times.copy()
+    if not bundle.row_count("runtime_calls"):
+        return Labels.absent(kernels.num_rows), launches.times
+    codes, moments = np.full(kernels.num_rows, NONE, np.int32), launches.times.copy()
     wanted, vocabulary = integers(kernels, "correlation_id"), Vocabulary()
     columns = [*_HOST_COLUMNS, "correlation_id"]
     for piece in bundle.pieces("runtime_calls", columns) if launches else ():
@@ -97,8 +99,10 @@ def _find_operators(
     bundle: Bundle, kernels: pa.Table, launches: _Launches, moments: np.ndarray
 ) -> tuple[np.ndarray, Labels]:
     """Each kernel's operator: the one that its id names, or else the innermost at its launch."""
+    if not bundle.row_count("operators"):
+        return np.broadcast_to(NONE, kernels.num_rows), Labels.absent(kernels.num_rows)
     found = np.full(kernels.num_rows, NONE)
-    codes, vocabulary = Labels.absent(kernels.num_rows).codes, Vocabulary()
+    codes, vocabulary = np.full(kernels.num_rows, NONE, np.int32), Vocabulary()
     # The start of the best operator so far, since a deeper one starts later. _SETTLED once matched
     # by id.
     depths = np.full(kernels.num_rows, NULL)

@@ -8,6 +8,7 @@ import numpy as np
 
 from aco.analyze.code.frames import Frame
 from aco.analyze.code.stacks import Stacks
+from aco.arrays.integers import batches
 
 
 class State(IntEnum):
@@ -53,8 +54,11 @@ class Profile:
         cls, stacks: Stacks, indexes: np.ndarray, states: np.ndarray, times_ns: np.ndarray
     ) -> "Profile":
         """Add up samples, given the stack, state and time of each."""
-        cells = np.bincount(states * len(stacks) + indexes, times_ns, len(State) * len(stacks))
-        return cls(stacks, cells.astype(float).reshape(len(State), len(stacks)))
+        cells = np.zeros(len(State) * len(stacks))
+        for own in batches(len(states)):
+            places = states[own].astype(np.int64) * len(stacks) + indexes[own]
+            cells += np.bincount(places, times_ns[own], len(cells))
+        return cls(stacks, cells.reshape(len(State), len(stacks)))
 
     def __add__(self, other: "Profile") -> "Profile":
         return Profile(self.stacks, self.times_ns + other.times_ns)

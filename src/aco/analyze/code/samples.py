@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 
 from aco.analyze.code.profile import Profile, State
 from aco.analyze.code.stacks import Stacks
-from aco.arrays.columns import in_phase
 from aco.arrays.ids import IdSet
 from aco.arrays.integers import NULL, integers, with_columns
 from aco.arrays.intervals import Bounds, Intervals, LaneIntervals
 from aco.store.bundle import Bundle
+from aco.store.narrow import read_narrow
 
 _COLUMNS = ["start_ns", "end_ns", "pid", "stack_id", "state", "role", "holds_gil"]
 
@@ -48,6 +48,10 @@ class SampleRows(Bounds):
     unhindered_ns: np.ndarray
     tids: np.ndarray
     step_ids: np.ndarray
+
+    def __getitem__(self, kept: np.ndarray | slice) -> "SampleRows":
+        is_all = isinstance(kept, np.ndarray) and kept.dtype == bool and kept.all()
+        return self if is_all else super().__getitem__(kept)
 
     @classmethod
     def joined(cls, parts: list["SampleRows"]) -> "SampleRows":
@@ -120,9 +124,9 @@ class Samples:
 def read_samples(bundle: Bundle) -> Samples:
     """The result is false if the session has none. Under `aco run`, only timed steps count."""
     stacks = Stacks(bundle.table("stacks", ["stack_id", "functions", "files", "lines"]))
-    details = ["tid", "step_id", "wants_gil", "stalled_ns", "weight_ns", "unhindered_ns", "phase"]
-    rows = in_phase(bundle.table("stack_samples", [*_COLUMNS, *details]), "timed")
-    rows = with_columns(rows, wants_gil=rows["wants_gil"].cast(pa.int64()))
+    details = ["tid", "step_id", "wants_gil", "stalled_ns", "weight_ns", "unhindered_ns"]
+    rows = read_narrow(bundle, "stack_samples", [*_COLUMNS, *details], "timed")
+    rows = with_columns(rows, wants_gil=rows["wants_gil"].cast(pa.int8()))
     sums = bundle.table("stack_rollups", [*_COLUMNS, "step_name", "total_ns"])
     (own, _), (summed, kept) = _as_arrays(rows, stacks), _as_arrays(sums, stacks)
     return Samples(stacks, own, summed, sums["step_name"].filter(kept))
@@ -136,7 +140,7 @@ def _as_arrays(table: pa.Table, stacks: Stacks) -> tuple[SampleRows, np.ndarray]
         starts=starts,
         ends=ends,
         times_ns=np.where(weights == NULL, ends - starts, weights),
-        stacks=stacks.find(integers(table, "stack_id")),
+        stacks=stacks.find(integers(table, "stack_id")).astype(np.int32),
         states=_codes(table, "state", State),
         roles=_codes(table, "role", Role),
         holds_gil=np.asarray(table["holds_gil"].fill_null(False), bool),
@@ -156,4 +160,4 @@ def _codes(table: pa.Table, column: str, kinds: type[IntEnum]) -> np.ndarray:
     """The member of `kinds` that each row names, or -1."""
     values = table[column].combine_chunks()
     places = pc.index_in(values.dictionary, pa.array([kind.name.lower() for kind in kinds]))
-    return np.asarray(places.take(values.indices).fill_null(-1)).astype(np.int64)
+    return np.asarray(places.cast(pa.int8()).take(values.indices).fill_null(-1))

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from aco.analyze.serving.requests import Requests
-from aco.arrays.integers import NULL, integers
+from aco.arrays.ids import IdSet
+from aco.arrays.integers import NULL, batches, integers, narrow_integers, narrowed
 
 # Past this many times between tokens, a row of many tokens no longer counts for each of them.
 _MOST_GAPS = 20_000_000
@@ -26,20 +27,26 @@ def measure_latencies(requests: Requests, tokens: pa.Table) -> Latencies:
     Tokens that came together share the gap before them equally. A request without token rows
     counts by its attributes, with its mean time between tokens.
     """
-    owners, gaps_ns, counts = (integers(tokens, key) for key in ("step_id", "gap_ns", "count"))
-    positions = integers(tokens, "position")
-    is_first = (positions == 0) & (gaps_ns != NULL) & ~np.isin(owners, requests.step_id)
-    is_later = (positions > 0) & (gaps_ns != NULL)
-    untimed = requests[~np.isin(requests.step_id, owners) & (requests.output_tokens != NULL)]
+    owners, known = IdSet([narrow_integers(tokens, "step_id")]), IdSet([requests.step_id])
+    untimed = requests[~owners.holds(requests.step_id) & (requests.output_tokens != NULL)]
     paced = untimed[untimed.mean_gap_ns != NULL]
-    each_ns = np.append(gaps_ns[is_later] // counts[is_later], paced.mean_gap_ns)
-    repeats = np.append(counts[is_later], paced.output_tokens - paced.first_tokens)
-    if (whole := repeats.sum(dtype=float)) > _MOST_GAPS:
-        repeats = np.ceil(repeats * (_MOST_GAPS / whole)).astype(np.int64)
+    firsts_ns, gaps, count = [requests.ttft_ns[requests.ttft_ns != NULL]], [], 0
+    for own in (tokens[batch] for batch in batches(tokens.num_rows)):
+        gaps_ns, counts, positions = (integers(own, key) for key in ("gap_ns", "count", "position"))
+        is_first = (positions == 0) & (gaps_ns != NULL) & ~known.holds(integers(own, "step_id"))
+        is_later = (positions > 0) & (gaps_ns != NULL)
+        firsts_ns.append(gaps_ns[is_first])
+        gaps.append((narrowed(gaps_ns[is_later] // counts[is_later]), narrowed(counts[is_later])))
+        count += int(counts.sum())
+    gaps.append((paced.mean_gap_ns, paced.output_tokens - paced.first_tokens))
+    if (whole := sum(repeats.sum(dtype=float) for _, repeats in gaps)) > _MOST_GAPS:
+        gaps = [
+            (ns, narrowed(np.ceil(own * (_MOST_GAPS / whole)).astype(np.int64))) for ns, own in gaps
+        ]
     has_tokens = tokens.num_rows or len(untimed)
     return Latencies(
-        ttft_ns=np.append(requests.ttft_ns[requests.ttft_ns != NULL], gaps_ns[is_first]),
-        inter_token_ns=np.repeat(each_ns, repeats),
+        ttft_ns=np.concatenate(firsts_ns),
+        inter_token_ns=np.concatenate([np.repeat(*own) for own in gaps], dtype=np.int64),
         queue_ns=requests.queue_ns[requests.queue_ns != NULL],
-        output_tokens=int(counts.sum() + untimed.output_tokens.sum()) if has_tokens else None,
+        output_tokens=count + int(untimed.output_tokens.sum()) if has_tokens else None,
     )

@@ -7,10 +7,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aco.analyze.open_ages import read_open_ages
-from aco.arrays.columns import in_phase, sums
-from aco.arrays.integers import NULL, integers, otherwise, with_columns
-from aco.store.attributes import attribute_numbers, attribute_rows, attribute_texts
+from aco.arrays.columns import by_text
+from aco.arrays.ids import IdIndex, IdSet
+from aco.arrays.integers import (
+    NULL,
+    batches,
+    integers,
+    narrow_integers,
+    otherwise,
+    taken,
+    with_columns,
+)
+from aco.store.attributes import (
+    attribute_numbers,
+    attribute_rows,
+    keys_among,
+    read_numbers,
+    read_texts,
+)
 from aco.store.bundle import Bundle
+from aco.store.conform import conform
+from aco.store.narrow import gathered, pieces_in_phase
 
 PHASES = ("prefill", "decode", "mixed")
 _STEPS = pa.schema(
@@ -25,7 +42,6 @@ _NUMBERS = (
     *("cached_tokens", "preemptions", "requests_ahead", "intake_ns", "prefill_ns", "decode_ns"),
     *("compute_ns", "preempted_ns", "preempted_at_ns", "resumed_at_ns"),
 )
-_KEYS = (*_NUMBERS, "request_id", "finish_reason", "phase")
 # Past this, a number cannot be a count or a time, and a sum of such would overflow.
 _LARGEST = 2**55
 
@@ -69,7 +85,11 @@ class Requests:
         return len(self.step_id)
 
     def __getitem__(self, kept: np.ndarray) -> "Requests":
-        return Requests(*(getattr(self, own.name)[kept] for own in fields(self)))
+        if kept.dtype == bool:
+            if kept.all():
+                return self
+            kept = np.flatnonzero(kept)
+        return Requests(*(taken(getattr(self, own.name), kept) for own in fields(self)))
 
     @property
     def duration_ns(self) -> np.ndarray:
@@ -85,13 +105,16 @@ class Requests:
 
 def read_tokens(bundle: Bundle) -> pa.Table:
     columns = ["name", "start_ns", "step_id", "count", "position", "gap_ns"]
-    tokens = bundle.table("tokens", columns)
-    return tokens.filter(pc.field("count") > 0)
+    pieces = (own.filter(pc.field("count") > 0) for own in bundle.pieces("tokens", columns))
+    return gathered(pieces, bundle.row_count("tokens"), conform("tokens", pa.table({}), columns))
 
 
 def whole_numbers(rows: pa.Table, key: str, step_ids: np.ndarray) -> np.ndarray:
     """A count or a time for each step, from `attribute_rows`. NULL if it is none, or negative."""
-    values = attribute_numbers(rows, key, step_ids)
+    return _whole(attribute_numbers(rows, key, step_ids))
+
+
+def _whole(values: np.ndarray) -> np.ndarray:
     is_sound = (values >= 0) & (values < _LARGEST)
     return np.where(is_sound, np.where(is_sound, values, 0).astype(np.int64), NULL)
 
@@ -99,10 +122,10 @@ def whole_numbers(rows: pa.Table, key: str, step_ids: np.ndarray) -> np.ndarray:
 def read_requests(bundle: Bundle, tokens: pa.Table | None = None) -> Requests:
     """Read the requests, open ones too. Times that no attribute gives come from their tokens."""
     tokens = read_tokens(bundle) if tokens is None else tokens
-    rows = attribute_rows(bundle, _KEYS)
-    steps = _request_steps(bundle, rows, tokens)
+    steps, given = _request_steps(bundle, tokens), keys_among(bundle, _NUMBERS)
     ids, starts = integers(steps, "step_id"), integers(steps, "start_ns")
-    numbers = {key: whole_numbers(rows, key, ids) for key in _NUMBERS}
+    numbers = dict.fromkeys(_NUMBERS, np.broadcast_to(NULL, len(ids)))
+    numbers |= {key: _whole(read_numbers(bundle, key, ids)) for key in given if len(ids)}
     first_ns, last_ns, first_tokens, counted = _token_totals(tokens, ids)
     numbers["output_tokens"] = otherwise(counted, numbers["output_tokens"])
     ttft_ns = numbers["ttft_ns"] = otherwise(numbers["ttft_ns"], _between(starts, first_ns))
@@ -120,8 +143,8 @@ def read_requests(bundle: Bundle, tokens: pa.Table | None = None) -> Requests:
         failed=steps["failed"].fill_null(False).to_numpy(),
         last_token_ns=last_ns,
         first_tokens=first_tokens,
-        request_id=_request_ids(rows, ids),
-        finish_reason=_texts(attribute_texts(rows, "finish_reason", ids)),
+        request_id=read_texts(bundle, "request_id", ids, numbers_too=True),
+        finish_reason=read_texts(bundle, "finish_reason", ids),
         **numbers,
     )
 
@@ -132,15 +155,24 @@ def engine_step_ids(rows: pa.Table) -> np.ndarray:
     return integers(rows.filter(has_phase), "step_id")
 
 
-def _request_steps(bundle: Bundle, rows: pa.Table, tokens: pa.Table) -> pa.Table:
-    signed = integers(rows.filter(pc.field("key").isin(list(_SIGNS))), "step_id")
-    signed = signed[~np.isin(signed, engine_step_ids(rows))]
-    ids = pc.unique(pa.array(np.append(signed, integers(tokens, "step_id"))))
-    if len(ids) == 0:
+def _request_steps(bundle: Bundle, tokens: pa.Table) -> pa.Table:
+    signed, answered = IdSet(), IdSet([narrow_integers(tokens, "step_id")])
+    for own in bundle.pieces("attributes", ["step_id", "span_id", "key"]):
+        is_sign = by_text(own, "key", _SIGNS.__contains__) & (integers(own, "span_id") == NULL)
+        signed.add(integers(own, "step_id")[is_sign])
+    if not (signed or answered):
         return _STEPS.empty_table()
-    is_request = pc.field("step_id").isin(ids)
-    ended = in_phase(bundle.table("steps", [*_STEPS.names[:-1], "phase"]), "timed")
-    ended, unended = ended.filter(is_request), read_open_ages(bundle).filter(is_request)
+    of_engines = IdSet([engine_step_ids(attribute_rows(bundle, ["phase"]))])
+
+    def requests_among(steps: pa.Table) -> pa.Table:
+        ids = integers(steps, "step_id")
+        return steps.filter(answered.holds(ids) | (signed.holds(ids) & ~of_engines.holds(ids)))
+
+    pieces = pieces_in_phase(bundle, "steps", columns := _STEPS.names[:-1], "timed")
+    ended = pa.concat_tables(
+        [conform("steps", pa.table({}), columns), *map(requests_among, pieces)]
+    )
+    unended = requests_among(read_open_ages(bundle))
     parts = (
         with_columns(ended, is_open=pa.array(np.zeros(ended.num_rows, bool))),
         with_columns(
@@ -159,16 +191,18 @@ def _token_totals(tokens: pa.Table, step_ids: np.ndarray) -> list[np.ndarray]:
 
     Each row says how many tokens came before it, so the total is right even if rows are missing.
     """
-    owners = pc.index_in(tokens["step_id"], pa.array(step_ids, pa.int64())).fill_null(-1).to_numpy()
-    tokens, owners = tokens.filter(owners >= 0), owners[owners >= 0]
-    times, counts, positions = (integers(tokens, key) for key in ("start_ns", "count", "position"))
-    first_ns, last_ns, total = (np.full(len(step_ids), NULL) for _ in range(3))
-    is_first = positions == 0
-    first_ns[owners[is_first]] = times[is_first]
-    np.maximum.at(last_ns, owners, times)
-    np.maximum.at(total, owners, positions + counts)
-    first_tokens = np.maximum(sums(owners[is_first], counts[is_first], len(step_ids)), 1)
-    return [first_ns, last_ns, first_tokens, total]
+    # The last entry of each takes the tokens of other steps.
+    first_ns, last_ns, total = np.full((3, len(step_ids) + 1), NULL)
+    index, first_tokens = IdIndex(step_ids), np.zeros(len(step_ids) + 1, np.int64)
+    for own in (tokens[batch] for batch in batches(tokens.num_rows)):
+        owners = index.rows_of(integers(own, "step_id"))
+        times, counts, positions = (integers(own, key) for key in ("start_ns", "count", "position"))
+        is_first = positions == 0
+        first_ns[owners[is_first]] = times[is_first]
+        np.maximum.at(last_ns, owners, times)
+        np.maximum.at(total, owners, positions + counts)
+        np.add.at(first_tokens, owners[is_first], counts[is_first])
+    return [own[:-1] for own in (first_ns, last_ns, np.maximum(first_tokens, 1), total)]
 
 
 def _between(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
@@ -177,11 +211,6 @@ def _between(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
 
 
 def _texts(column: pa.ChunkedArray) -> np.ndarray:
-    return np.array(column.to_pylist(), object)
-
-
-def _request_ids(rows: pa.Table, step_ids: np.ndarray) -> np.ndarray:
-    """Each request's id as text. A program may have given a number."""
-    own = rows.filter(pc.field("key") == "request_id")
-    ids = pc.coalesce(own["text_value"].cast(pa.string()), own["int_value"].cast(pa.string()))
-    return _texts(ids.take(pc.index_in(pa.array(step_ids, pa.int64()), own["step_id"])))
+    """Equal texts are one object."""
+    encoded = column.combine_chunks().dictionary_encode("encode")
+    return np.array(encoded.dictionary.to_pylist(), object)[encoded.indices.to_numpy()]

@@ -115,8 +115,8 @@ def _without_rows(bundle: Bundle, requests: Requests, tokens: pa.Table) -> int:
 
 def _per_second(count: int | None, requests: Requests, tokens: pa.Table) -> float | None:
     """The rate from the first request's start to the last one's end."""
-    times = integers(tokens, "start_ns")
-    moments = np.concatenate([requests.start_ns, requests.end_ns, times])
+    columns = requests.start_ns, requests.end_ns, integers(tokens, "start_ns")
+    moments = [bound for own in columns if len(own) for bound in (own.min(), own.max())]
     elapsed_ns = np.ptp(moments) if len(moments) else 0
     return float(count * 1e9 / elapsed_ns) if count is not None and elapsed_ns else None
 

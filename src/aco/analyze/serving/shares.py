@@ -13,6 +13,7 @@ from aco.arrays.integers import NULL, otherwise
 
 # A request that is running gets a token from each step. After this many without one, it is not.
 _MISSED_STEPS = 3
+_BATCH_ROWS = 1 << 15
 
 
 class Share(IntEnum):
@@ -82,10 +83,13 @@ def divide(requests: Requests, engines: list[Engine]) -> Shares:
     times_ns[Share.QUEUE] = moments.scheduled - moments.queued
     for index in np.unique(chosen).tolist():
         own = chosen == index
-        if index < 0:
+        if own.all() and index < 0:
+            times_ns += _alone(requests, moments)
+        elif index < 0:
             times_ns[:, own] += _alone(requests[own], moments[own])
         else:
-            times_ns[:, own] += _in_engine(requests[own], moments[own], engines[index])
+            for rows in np.array_split(np.flatnonzero(own), own.sum() // _BATCH_ROWS + 1):
+                times_ns[:, rows] += _in_engine(requests[rows], moments[rows], engines[index])
     times_ns[Share.UNEXPLAINED] += requests.duration_ns - times_ns.sum(axis=0)
 
     is_whole = ~_is_unfinished(requests)
@@ -229,12 +233,13 @@ def _compare_with_usual(requests: Requests, times_ns: np.ndarray, peers: np.ndar
     stages = [Share.PREFILL, Share.DECODE]
     stages_ns = times_ns[stages]
     work_ns = stages_ns.sum(axis=0)
-    rates = times_ns / np.maximum(work_ns, 1)
+    shares = (Share.PREFILL_INTERFERENCE, Share.LARGER_BATCH, *_SAME.values())
+    rates = {share: times_ns[share] / np.maximum(work_ns, 1) for share in shares}
     usual_ns[Share.PREFILL_INTERFERENCE] = work_ns * usual_of(
-        rates[Share.PREFILL_INTERFERENCE, peers], QUANTILE
+        rates[Share.PREFILL_INTERFERENCE][peers], QUANTILE
     )
-    for share in (Share.LARGER_BATCH, *_SAME.values()):
-        noise = np.minimum(rates[share], usual_of(rates[share, peers], QUANTILE))
+    for share in shares[1:]:
+        noise = np.minimum(rates[share], usual_of(rates[share][peers], QUANTILE))
         times_ns[share] -= noise * work_ns
         times_ns[stages] += noise * stages_ns
 

@@ -35,8 +35,8 @@ def slowest_requests(
     engines = find_engines(steps)
     slow_steps, found = SlowSteps(bundle, accounts, engines), []
     for name in dict.fromkeys(requests.name[chosen]):
-        peers = np.flatnonzero(requests.name == name)
-        shares = divide(requests[peers], engines)
+        peers = np.flatnonzero(is_peer := requests.name == name)
+        shares = divide(requests[is_peer], engines)
         for index in np.flatnonzero(np.isin(peers, chosen)).tolist():
             found.append(_explain(shares, index, slow_steps, engines))
     return sorted(found, key=lambda request: -request.duration_ns)

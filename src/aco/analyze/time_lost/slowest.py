@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from aco.analyze.code.extra_code import ExtraCode, ExtraPlace
+from aco.analyze.like_steps import LikeSteps
 from aco.analyze.standing_out import StandingOut, find_standing_out
 from aco.analyze.time_lost.accounts import Accounts, Entries
 from aco.analyze.time_lost.causes import (
@@ -24,7 +25,7 @@ from aco.analyze.time_lost.sampled_code import (
     with_sampled_causes,
 )
 from aco.analyze.time_lost.spending import entries_delaying, middle_steps, spending_of
-from aco.arrays.integers import stable_order
+from aco.arrays.integers import batches, stable_order
 from aco.store.attributes import Value, step_attributes
 
 _SHOWN = 5
@@ -107,10 +108,7 @@ def _explain_each(accounts: Accounts, slow: np.ndarray) -> list[SlowStep]:
     of_likes, middles = {}, []
     for row in slow.tolist():
         if (key := (like.kinds[row], like.usual_ns[row])) not in of_likes:
-            peers = like.peers(row)
-            of_likes[key] = middle_steps(
-                peers, like.lengths[peers] / np.maximum(like.usual_ns[peers], 1)
-            )
+            of_likes[key] = _middle_peers(like, row)
         middles.append(of_likes[key])
     entries = entries_delaying(accounts, np.unique(np.concatenate([slow, *middles])))
     # A step can have millions of peers, so they are found again and not kept.
@@ -127,6 +125,14 @@ def _explain_each(accounts: Accounts, slow: np.ndarray) -> list[SlowStep]:
         )
         for row, middle, attributes in each
     ]
+
+
+def _middle_peers(like: LikeSteps, row: int) -> np.ndarray:
+    peers = like.peers(row)
+    ratios = np.empty(len(peers))
+    for own in batches(len(peers)):
+        ratios[own] = like.lengths[peers[own]] / np.maximum(like.usual_ns[peers[own]], 1)
+    return middle_steps(peers, ratios)
 
 
 def _attributes_of(accounts: Accounts, rows: np.ndarray) -> list[dict[str, Value]]:
