@@ -98,8 +98,8 @@ def _choices(bundle: Bundle, samples: Samples, steps: StepRows) -> dict[str, tup
     is_slow = read_like_steps(bundle, steps).is_slow
     label = f"Slow steps: the {is_slow.sum():,} that took over {SLOW_RATIO:g} times the usual"
     # There may be few of them, and their rows' lengths tell more of each than the weights do.
-    slow = of_steps(is_slow)
-    choices["slow"] = label, replace(slow, times_ns=slow.lengths)
+    slow = samples.of_steps(steps.ids[is_slow])
+    choices["slow"] = label, _times([replace(slow, times_ns=slow.lengths)])
     if is_slow.any() and not len(samples.sums):
         choices["usual"] = "Usual steps", of_steps(~is_slow)
     totals = zip(
