@@ -45,7 +45,7 @@ from aco.analyze.time_lost.findings import Forensics
 from aco.analyze.time_lost.losses import TimeLost
 from aco.analyze.totals import Totals
 from aco.analyze.twin.roofline import Roofline
-from aco.arrays.columns import in_phase, listed_totals, totals_by_name
+from aco.arrays.columns import in_phase, largest_totals, listed_totals
 from aco.store.kinds import policy_of
 
 _Result = TypeVar("_Result", covariant=True)
@@ -304,14 +304,12 @@ def _traced_totals(inputs: SectionInputs, table: str, kind: str) -> Section[Tota
 def _totals(inputs: SectionInputs, table: str, kind: str, phase: str, collector: str) -> Totals:
     """Add up a table by name. If it has no rows, use the imported statistics of that `kind`."""
     pieces = inputs.bundle.pieces(table, ["name", "start_ns", "end_ns", "phase"])
-    totals = totals_by_name(in_phase(piece, phase) for piece in pieces)
-    totals = totals or listed_totals(inputs.statistics, kind)
-    return Totals(
-        count=sum(total.calls for total in totals),
-        total_ns=sum(total.total_ns for total in totals),
-        top=totals[:TOP],
-        sampled=_is_sampled(inputs, collector),
-    )
+    top, count, total_ns = largest_totals((in_phase(piece, phase) for piece in pieces), TOP)
+    if not top:
+        listed = listed_totals(inputs.statistics, kind)
+        top, count = listed[:TOP], sum(total.calls for total in listed)
+        total_ns = sum(total.total_ns for total in listed)
+    return Totals(count, total_ns, top, sampled=_is_sampled(inputs, collector))
 
 
 def _is_sampled(inputs: SectionInputs, collector: str) -> bool:

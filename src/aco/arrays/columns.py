@@ -55,6 +55,13 @@ def in_phase(rows: pa.Table, phase: str) -> pa.Table:
 
 def totals_by_name(pieces: Iterable[pa.Table]) -> list[NameTotal]:
     """Add up the calls and durations of a table's pieces by name, largest total first."""
+    return largest_totals(pieces)[0]
+
+
+def largest_totals(
+    pieces: Iterable[pa.Table], most: int | None = None
+) -> tuple[list[NameTotal], int, int]:
+    """The first `most` of `totals_by_name`, and the calls and the time of all the names."""
     names, calls, times_ns = pa.array([], pa.string()), np.empty(0, np.int64), np.empty(0, np.int64)
     for batch in (batch for piece in pieces for batch in piece.to_batches()):
         codes = batch["name"].indices.to_numpy()
@@ -65,9 +72,9 @@ def totals_by_name(pieces: Iterable[pa.Table]) -> list[NameTotal]:
         calls = np.pad(calls, added) + np.bincount(codes, minlength=len(names))
         times_ns = np.pad(times_ns, added) + sums(codes, durations_ns(batch), len(names))
     order = largest_first(names, times_ns)
-    order = order[calls[order] > 0]
+    order = order[calls[order] > 0][:most]
     columns = names.take(order).to_pylist(), calls[order].tolist(), times_ns[order].tolist()
-    return [*map(NameTotal, *columns)]
+    return [*map(NameTotal, *columns)], int(calls.sum()), int(times_ns.sum())
 
 
 def largest_first(names: pa.Array, totals: np.ndarray) -> np.ndarray:
@@ -103,12 +110,18 @@ def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     return np.asarray(np.clip(part / np.where(whole > 0, whole, np.inf), 0, 1))
 
 
-def by_text(rows: pa.Table, column: str, test: Callable[[str], bool]) -> np.ndarray:
-    """Apply a test to a dictionary column, once for each distinct text. A null gives False."""
+def by_text(rows: pa.Table, column: str, test: Callable[[str], bool] | str) -> np.ndarray:
+    """Apply a test to a dictionary column, once for each distinct text. A null gives False.
+
+    In place of a function, `test` may be the one text that passes.
+    """
     if rows[column].null_count == rows.num_rows:
         return np.zeros(rows.num_rows, bool)
     texts = rows[column].combine_chunks()
-    passes = np.array([*map(test, texts.dictionary.to_pylist()), False])
+    if isinstance(test, str):
+        passes = np.append(np.asarray(pc.equal(texts.dictionary, test)), False)
+    else:
+        passes = np.array([*map(test, texts.dictionary.to_pylist()), False])
     return np.asarray(passes[texts.indices.fill_null(-1).to_numpy()])
 
 

@@ -39,6 +39,13 @@ def fit_costs(sizes: np.ndarray, times: np.ndarray, groups: Grouped | None = Non
         kept = evenly_spaced(groups)
         sizes, times, groups = sizes[kept], times[kept], groups[kept]
     times = np.maximum(times, 1.0)
+    if (is_alone := groups.counts < 2).any():
+        # One step is all fixed cost. Where names hold ids, nearly all groups are of one step.
+        costs = np.zeros((groups.count, 1 + sizes.shape[1]))
+        costs[:, 0], kept = groups.sums(times), ~is_alone[groups.codes]
+        others = groups[kept].reordered(np.flatnonzero(~is_alone))
+        costs[~is_alone] = fit_costs(sizes[kept], times[kept], others)
+        return costs
     # A size that never changes cannot be told from the fixed cost.
     varying = (own * (groups.maxima(own) > groups.minima(own))[groups.codes] for own in sizes.T)
     columns = np.array([np.ones(len(times)), *varying])

@@ -12,7 +12,7 @@ from aco.analyze.code.samples import read_samples
 from aco.analyze.device_time.gap_code import place_of
 from aco.analyze.time_lost.accounts import Accounts
 from aco.analyze.time_lost.sampled_code import loop_holders
-from aco.arrays.columns import in_phase, totals_by_name
+from aco.arrays.columns import in_phase, largest_totals
 from aco.arrays.integers import integers
 
 # A function or span is named if it has this share of the time.
@@ -66,7 +66,7 @@ def largest_on_the_host(evidence: Evidence) -> Iterator[Advice]:
             )
             return
     pieces = bundle.pieces("spans", ["name", "start_ns", "end_ns", "phase"])
-    for span in totals_by_name(in_phase(piece, "timed") for piece in pieces)[:1]:
+    for span in largest_totals((in_phase(piece, "timed") for piece in pieces), 1)[0]:
         if span.total_ns >= _LEAST_SHARE * evidence.basis_ns > 0:
             share = min(span.total_ns / evidence.basis_ns, 1)
             yield Advice(

@@ -1,8 +1,10 @@
 """The sessions of a lake, in the terminal and as JSON."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+import pyarrow.compute as pc
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
@@ -39,7 +41,10 @@ def listing_document(lake: Lake, count: int, note: str | None) -> dict[str, Any]
 
 
 def print_listing(console: Console, lake: Lake, count: int, note: str | None) -> None:
-    rows = [_row(entry) for entry in reversed(lake.entries())]
+    # A session may have tens of thousands of step names, and only its first is shown.
+    place, firsts = lake.table.column_names.index("steps"), pc.list_slice(lake.table["steps"], 0, 1)
+    entries = replace(lake, table=lake.table.set_column(place, "steps", firsts)).entries()
+    rows = [_row(entry) for entry in reversed(entries)]
     print_columns(console, rows, numbers=("steps", "median", "P99"))
     line = f"{plural(count, 'session')} in {lake.root}."
     if len(rows) < count:

@@ -11,7 +11,8 @@ from aco.arrays.histogram import Histogram, summed
 ENTRY_VERSION = 3
 
 
-@dataclass(frozen=True)
+# Not frozen, which takes several times as long to make, since there is one for each step name.
+@dataclass
 class StepEntry:
     """A session's figures for the steps of one name."""
 

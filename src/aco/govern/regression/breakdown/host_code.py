@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 
-from aco.analyze.attribution.labels import NONE, Labels, sums_by
+from aco.analyze.attribution.labels import NONE, sums_by
 from aco.analyze.attribution.layers import nesting_of
 from aco.analyze.attribution.span_pieces import span_pieces
 from aco.arrays.columns import durations_ns
@@ -112,9 +112,10 @@ def _spans(bundle: Bundle, steps: pa.Table | None, held: _HeldUp, count: int) ->
     for piece in span_pieces(read) if steps is None or steps.num_rows else ():
         nested = piece.names[: len(piece.own_ns)], piece.own_ns
         for column, times_ns in (nested, (piece.flat["name"], durations_ns(piece.flat))):
-            names = Labels.of_column(column)
-            for code, calls, time_ns in sums_by(times_ns, names.codes):
-                own = totals[names.names[code]]
+            names = column.combine_chunks()
+            # The dictionary may have far more names than these few steps do.
+            for code, calls, time_ns in sums_by(times_ns, names.indices.to_numpy()):
+                own = totals[names.dictionary[code].as_py()]
                 own[:] = own[0] + calls, own[1] + time_ns
     parts = [
         Part("span", name, ns, calls=round(calls / count, 2))

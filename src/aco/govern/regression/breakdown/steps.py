@@ -82,7 +82,7 @@ class _Session:
             return conform("steps", steps.take(rows), _STEP_COLUMNS)
 
         for name, step_ns in medians_ns.items():
-            is_named = by_text(steps, "name", name.__eq__)
+            is_named = by_text(steps, "name", name)
             # A rolling session may keep the rows of only its outliers.
             if is_rolling and not (
                 is_named.any() and abs(np.median(lengths[is_named]) - step_ns) <= _ALIKE * step_ns
