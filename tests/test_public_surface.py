@@ -11,7 +11,7 @@ from typer.main import get_command
 
 import aco
 from aco.cli import collect
-from aco.cli.main import app_of
+from aco.cli.app import app_of
 from aco.config.settings import Settings, resolve_settings
 from aco.dashboard.app import create_app
 from aco.dashboard.catalog import Catalog

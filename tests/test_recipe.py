@@ -27,7 +27,7 @@ from aco.store.table_spec import Spooled, TableSpec
 READER = """
 import json, sys
 import aco
-from aco.cli.main import app_of
+from aco.cli.app import app_of
 session, query = sys.argv[1:]
 print(json.dumps(aco.sql(query, session).to_pylist()))
 for arguments in (["export", "--format", "chrome", "-o", "out.json"], ["report", "-o", "out.html"]):

@@ -1,14 +1,21 @@
 """Running a command so that an error is one message and an exit status."""
 
-import sys
+from __future__ import annotations
 
-import typer
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from aco.cli.output import print_error, reader_may_leave
 from aco.errors import AcoError, HostError
 
+if TYPE_CHECKING:
+    import typer
+
 
 def new_app() -> typer.Typer:
+    import typer
+
     return typer.Typer(
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -18,12 +25,19 @@ def new_app() -> typer.Typer:
 
 def exit_with(app: typer.Typer, name: str) -> None:
     """Run the app and exit with its status. Any exception becomes one message."""
+    exit_after(lambda: app(sys.argv[1:], prog_name=name, standalone_mode=False), name)
+
+
+def exit_after(command: Callable[[], int | None], name: str) -> None:
+    """As `exit_with`, for a command whose arguments have been parsed."""
     arguments = sys.argv[1:]
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
-    status = 0
+    status: int | None = 0
     try:
         with reader_may_leave():
-            status = app(arguments, prog_name=name, standalone_mode=False)
+            status = command()
+    except KeyboardInterrupt:
+        status = 130
     except Exception as error:
         problem = _as_aco_error(error, name)
         status = problem.exit_status

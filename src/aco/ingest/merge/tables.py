@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 
 import numpy as np
@@ -20,30 +22,85 @@ from aco.store.conform import conform, constant
 from aco.store.progress import Progress
 from aco.store.schema import TABLES
 
+_PROGRESS_EVERY_S = 0.2
+# These are made by linking, or completed by it.
+_MADE_WHILE_LINKING = ("steps", "spans", "attributes", "devices")
+
 
 def write_tables(folder: Path, run: AlignedRun, progress: Progress) -> None:
+    """Link and write the tables. Those that need no linking are written on another thread."""
     total_rows = sum(process.rows(table) for process in run.shifts_ns for table in TABLES) or 1
-    done_rows = 0
-    next_id = 1
+    linked_rows = unlinked_rows = 0
+    has_failed = False
+
+    def write_unlinked() -> None:
+        nonlocal unlinked_rows
+        for rows in _written(folder, _unlinked_rows(run)):
+            unlinked_rows += rows
+            if has_failed:
+                return
+
+    def report() -> None:
+        progress("writing the session", (linked_rows + unlinked_rows) / total_rows)
+
+    with ThreadPoolExecutor(1) as thread:
+        unlinked = thread.submit(write_unlinked)
+        try:
+            for rows in _written(folder, read_ahead(_linked_rows(run))):
+                linked_rows += rows
+                report()
+            while wait([unlinked], _PROGRESS_EVERY_S).not_done:
+                report()
+            report()
+        except BaseException:
+            has_failed = True
+            raise
+        unlinked.result()
+
+
+def _written(folder: Path, pieces: Iterator[tuple[str, pa.Table]]) -> Iterator[int]:
+    """Write the pieces to their tables, and yield the number of rows in each."""
     descriptions = defaultdict(list)
     with writing_tables(folder) as writer:
-        for process, shift_ns in run.shifts_ns.items():
-            launched = partial(_launched, process, _launches(process))
-            scopes = Scopes(launched("steps"), launched("spans"), next_id, launched)
-            next_id = scopes.next_id
-            for table, rows in read_ahead(_linked(process, launched, scopes)):
-                if TABLES[table].identified_by:
-                    descriptions[table].append(conform(table, rows).cast(TABLES[table].schema))
-                else:
-                    writer.append(table, _shifted(rows, shift_ns))
-                    writer.write_all_but(table)
-                done_rows += rows.num_rows
-                progress("writing the session", done_rows / total_rows)
-        for table, pieces in descriptions.items():
+        for table, rows in pieces:
+            if TABLES[table].identified_by:
+                descriptions[table].append(conform(table, rows).cast(TABLES[table].schema))
+            else:
+                writer.append(table, rows)
+                writer.write_all_but(table)
+            yield rows.num_rows
+        for table, described in descriptions.items():
             # Several files of a run can describe the same device, for example.
-            listed = pa.concat_tables(pieces)
+            listed = pa.concat_tables(described)
             distinct = listed.group_by(listed.column_names, use_threads=False).aggregate([])
             writer.append(table, distinct)
+
+
+def _is_in_steps(table: str) -> bool:
+    spec = TABLES[table]
+    return spec.is_timed and "step_id" in spec.schema.names and not spec.holds_steps
+
+
+def _needs_linking(table: str) -> bool:
+    is_special = table in (*_MADE_WHILE_LINKING, "kernel_windows")
+    return is_special or TABLES[table].is_device_work or _is_in_steps(table)
+
+
+def _unlinked_rows(run: AlignedRun) -> Iterator[tuple[str, pa.Table]]:
+    for process, shift_ns in run.shifts_ns.items():
+        for table in filterfalse(_needs_linking, TABLES):
+            for rows in _pieces(process, table):
+                yield table, _shifted(rows, shift_ns)
+
+
+def _linked_rows(run: AlignedRun) -> Iterator[tuple[str, pa.Table]]:
+    next_id = 1
+    for process, shift_ns in run.shifts_ns.items():
+        launched = partial(_launched, process, _launches(process))
+        scopes = Scopes(launched("steps"), launched("spans"), next_id, launched)
+        next_id = scopes.next_id
+        for table, rows in _linked(process, launched, scopes):
+            yield table, _shifted(rows, shift_ns)
 
 
 def _launches(process: ProcessFiles) -> Launches:
@@ -61,13 +118,11 @@ def _launched(process: ProcessFiles, launches: Launches, table: str) -> Iterator
 def _linked(
     process: ProcessFiles, pieces: Pieces, scopes: Scopes
 ) -> Iterator[tuple[str, pa.Table]]:
-    """The rows of every table, linked to their launches, spans and steps."""
-    for table, spec in TABLES.items():
-        if table in ("steps", "spans", "attributes", "devices"):
-            continue
-        is_in_steps = spec.is_timed and "step_id" in spec.schema.names and not spec.holds_steps
-        for rows in pieces(table):
-            yield table, scopes.place(table, rows) if is_in_steps else rows
+    """The rows of the tables that need it, linked to their launches, spans and steps."""
+    for table in filter(_needs_linking, TABLES):
+        if table not in _MADE_WHILE_LINKING:
+            for rows in pieces(table):
+                yield table, scopes.place(table, rows) if _is_in_steps(table) else rows
     for rows in pieces("devices"):
         yield "devices", _numbered(rows, process)
     for rows in scopes.attributes(pieces("attributes")):
