@@ -14,7 +14,7 @@ from benchmarks import long_sessions
 from benchmarks.harness import ROOT, best_of, note, target
 
 ACO = [sys.executable, "-m", "aco"]
-SPANS, NEW_SPANS, ROUNDS = 10_000_000, 50_000, 6
+SPANS, NEW_SPANS, ROUNDS = 10_000_000, 50_000, 10
 # A session with scheduler events, if the probes can run here: threads that hand work to each other.
 BUSY_PROGRAM = """
 import aco, concurrent.futures, time
@@ -75,17 +75,17 @@ def show_again(root, folder):
 
 def list_live(root):
     """Returns the long session, whose program has then ended."""
+    short = SPANS // 50
     with (
-        long_sessions.live(root / "long", SPANS) as (folder, record_more),
-        long_sessions.live(root / "new", NEW_SPANS) as (_, record_one_more),
+        long_sessions.live(root / "long", SPANS) as (folder, add_to_long),
+        long_sessions.live(root / "short", short) as (_, add_to_short),
     ):
         seconds, _ = measured([*ACO, "ls", root / "long"])
         note(f"the first `aco ls` beside {SPANS:,} live spans", f"{seconds:.1f} s")
-        commands = {name: [*ACO, "ls", root / name] for name in ("long", "new")}
-        times = interleaved(commands, lambda: (record_more(NEW_SPANS), record_one_more(50)))
-    note(f"`aco ls` beside a session of only {NEW_SPANS:,}", f"{times['new']:.2f} s")
-    ratio = times["long"] / times["new"]
-    target("beside the long one, after that many more", ratio, "x", at_most=1.5)
+        commands = {name: [*ACO, "ls", root / name] for name in ("long", "short")}
+        times = interleaved(commands, lambda: (add_to_long(NEW_SPANS), add_to_short(NEW_SPANS)))
+    note(f"after {NEW_SPANS:,} more, beside a session of {short:,}", f"{times['short']:.2f} s")
+    target("the same beside the long one", times["long"] / times["short"], "x", at_most=1.5)
     return folder
 
 

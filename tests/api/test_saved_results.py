@@ -14,9 +14,10 @@ from aco.analyze.summary import summarize
 from aco.api import result_files, saved_summary
 from aco.api.session import bundle_of, peek_session, saved_of
 from aco.cli.show import show
+from aco.spool import state
 from aco.store import saved
 from aco.store.calibration_path import calibration_path
-from aco.store.metadata import update_metadata
+from aco.store.metadata import read_metadata, update_metadata
 from aco.store.schema import TABLES
 
 STORED = Path(__file__).parent.parent / "formats/v1"
@@ -110,6 +111,19 @@ def test_a_session_that_is_recording_is_never_saved(recording, analyses):
             pass
         assert recording.session.summary().steps.count == count
     assert not list(recording.path.glob(".saved*"))
+
+
+def test_a_process_that_joins_a_crowded_spool_is_noticed(monkeypatch):
+    monkeypatch.setattr(state, "_MANY_FILES", 0)
+    run_program("with aco.trace(): pass")
+    folder = only_session().path
+    before = read_metadata(folder).spool_digest
+    assert [state.present_digest(folder) for _ in range(2)] == [before, before]
+    assert (folder / ".saved-digest").exists()
+    shutil.copy(folder / "spool/p0.ledger", folder / "spool/p1.ledger")
+    assert (
+        state.present_digest(folder) == bundle_of(aco.open(folder)).metadata.spool_digest != before
+    )
 
 
 def test_show_prints_the_same_again_and_fits_another_width(folder, capsys, monkeypatch):

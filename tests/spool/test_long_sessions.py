@@ -4,6 +4,7 @@ import shutil
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +12,14 @@ import pytest
 
 import aco
 from aco._native import note_collector
+from aco.analyze.kernels import kernel_groups
 from aco.api.lake import open_lake
 from aco.spool import assemble, attributes, one_step, tallies
 from aco.spool.footers import read_footer
 from aco.spool.segments import open_segment
+from aco.store.bundle import Bundle
 from aco.store.conform import conform
+from aco.store.metadata import Metadata
 from aco.store.schema import SPOOLED
 
 # Its segments are full at an eighth of this.
@@ -146,6 +150,16 @@ def test_past_its_limit_of_durations_a_listing_has_its_percentiles_from_histogra
     durations = rows["end_ns"].to_numpy() - rows["start_ns"].to_numpy()
     assert (step.count, step.total_ns) == (501, durations.sum())
     assert step.median_ns == pytest.approx(np.median(durations), rel=0.008)
+
+
+def test_a_tally_has_the_kernels_totals_and_each_gpu_once():
+    kernels = {"name": ["gemm", "add", "gemm"], "start_ns": [0, 10, 20], "end_ns": [7, 12, 29]}
+    part = SimpleNamespace(rows=lambda end_ns: [("kernels", conform("kernels", pa.table(kernels)))])
+    bundle = Bundle(None, Metadata("live", "process"), dict(tallies._tally_of(part, None)))
+    totals = {(group.calls, group.total_ns) for group in kernel_groups(bundle)}
+    assert totals == {(2, 16), (1, 2)}
+    devices = conform("devices", pa.table({"device": [0, 1, 0], "name": ["old", "b", "new"]}))
+    assert tallies._latest_descriptions(devices)["name"].to_pylist() == ["new", "b"]
 
 
 def test_a_long_session_that_is_not_written_is_held_as_parquet(monkeypatch):

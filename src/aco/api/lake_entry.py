@@ -76,7 +76,8 @@ def _from_tallies(folder: str, read_only: bool) -> Entry | None:
 
 def _from_spool(folder: str) -> Entry | None:
     """The entry of a session whose spool is ahead of its tables. None if they are up to date."""
-    from aco.api.session import peek_session
+    from aco.api.saved_summary import saved_or_new_summary
+    from aco.api.session_folder import peek_folder
     from aco.govern.fleet.describe import describe
 
     bundle = peek_at(Path(folder), _DESCRIBED)
@@ -86,7 +87,8 @@ def _from_spool(folder: str) -> Entry | None:
     # The bottleneck takes a whole analysis, which a live session would need again for each list.
     if entry.status == "recording":
         return replace(entry, bottleneck=None)
-    return replace(entry, bottleneck=peek_session(Path(folder)).summary().bottleneck.class_)
+    summary = saved_or_new_summary(*peek_folder(Path(folder)))
+    return replace(entry, bottleneck=summary.bottleneck.class_)
 
 
 def peek_at(folder: Path, tables: Collection[str]) -> Bundle:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from aco.errors import AcoError
-from aco.spool.state import digest_of, opened
+from aco.spool.state import present_digest
 from aco.store.calibration_path import calibration_path
 from aco.store.metadata import PARTITION_FILE, SPOOL, Metadata, read_metadata
 from aco.store.saved import Saved, file_state
@@ -61,9 +61,8 @@ def saved_as_written(folder: Path, metadata: Metadata) -> Saved | None:
 def saved_now(folder: Path) -> Saved | None:
     """The saved results of a session as it stands. None if it cannot be read."""
     files = files_state(folder)
-    with suppress(AcoError, OSError), opened(folder) as (metadata, parts):
-        digest = metadata.spool_digest if parts is None else digest_of(metadata, parts)
-        return _saved(folder, files, digest, read_only=False)
+    with suppress(AcoError, OSError):
+        return _saved(folder, files, present_digest(folder), read_only=False)
     return None
 
 

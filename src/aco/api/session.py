@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from aco._native import call_for_host
-from aco.api.saved_results import files_state, saved_as_read, saved_as_written
-from aco.api.session_folder import read_session
+from aco.api.saved_results import saved_as_written
+from aco.api.session_folder import peek_folder, read_session
 from aco.api.session_names import folder_of
-from aco.spool.assemble import peek
 from aco.store.bundle import Bundle
 from aco.store.kinds import policy_of
 from aco.store.metadata import Collector, Metadata
@@ -66,8 +65,8 @@ def open_session(path: str | os.PathLike[str], to_judge: bool = False) -> Sessio
 
 def peek_session(folder: Path) -> Session:
     """Open a session as it stands, without changing it or taking its lock."""
-    files, bundle = files_state(folder), peek(folder)
-    return Session(bundle, saved=saved_as_read(folder, files, bundle.metadata, read_only=True))
+    bundle, saved = peek_folder(folder)
+    return Session(bundle, saved=saved)
 
 
 def bundle_of(session: Session) -> Bundle:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from aco.api.saved_results import files_state, saved_as_read, saved_as_written
 from aco.collect import recorders
 from aco.errors import AcoError
-from aco.spool.assemble import assemble
+from aco.spool.assemble import assemble, peek
 from aco.store.bundle import Bundle
 from aco.store.saved import Saved
 
@@ -36,3 +36,9 @@ def read_session(folder: Path) -> tuple[Bundle, Summary | None, Saved | None]:
     with suppress(OSError):
         return bundle, write_results(folder, bundle, saved), saved
     return bundle, None, saved
+
+
+def peek_folder(folder: Path) -> tuple[Bundle, Saved | None]:
+    """Return the session's tables as they stand, and its saved results. Nothing in it changes."""
+    files, bundle = files_state(folder), peek(folder)
+    return bundle, saved_as_read(folder, files, bundle.metadata, read_only=True)

@@ -18,6 +18,7 @@ from aco.spool.repeats import without_repeats
 from aco.spool.rollups import Rollups
 from aco.spool.segments import ProcessSpool
 from aco.spool.state import ProcessFiles, digest_of, opened, spooled_bytes
+from aco.spool.tallies import forget_tallies
 from aco.store.bundle import Bundle, writing_tables
 from aco.store.conform import conform, no_rows
 from aco.store.kinds import policy_of
@@ -106,6 +107,8 @@ def _write(folder: Path, metadata: Metadata, parts: list[ProcessSpool]) -> Bundl
             writer.append(name, rows)
             if rows.num_rows:
                 filled.add(name)
+    # The analysis comes next, and numpy cannot reuse what Arrow's allocator keeps.
+    pa.default_memory_pool().release_unused()
     for name in SPOOLED.keys() - filled:
         (folder / TABLES[name].file).unlink(missing_ok=True)
     # Until a session is closed, a worker that starts late can still join it.
@@ -115,6 +118,8 @@ def _write(folder: Path, metadata: Metadata, parts: list[ProcessSpool]) -> Bundl
     )
     metadata = replace(with_outcome(metadata, parts), sealed=sealed)
     write_metadata(folder, metadata)
+    if metadata.status != "recording":
+        forget_tallies(folder)
     if sealed:
         shutil.rmtree(folder / SPOOL, ignore_errors=True)
     return Bundle(folder, metadata)

@@ -1,6 +1,7 @@
 """A spool as it stands: its processes, and whether it has changed. This needs no pyarrow."""
 
 import hashlib
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -11,7 +12,11 @@ from aco.spool.late_workers import is_late_spool_hidden, late_spool, missed_step
 from aco.spool.ledger import Ledger, settle_ledgers
 from aco.store.files import locked
 from aco.store.metadata import SPOOL, Metadata, read_metadata
+from aco.store.saved import Saved, file_state
 from aco.store.session_layout import CLOSED
+
+# With more files than this in a spool, its digest is saved, since each ledger takes time to read.
+_MANY_FILES = 500
 
 
 @dataclass
@@ -88,3 +93,30 @@ def digest_of(metadata: Metadata, parts: list[ProcessFiles]) -> str:
         for part in parts
     ]
     return hashlib.sha256(repr((metadata.end_ns, state)).encode()).hexdigest()[:16]
+
+
+def present_digest(folder: Path) -> str | None:
+    """The `spool_digest` that the session would have if its tables were brought up to date."""
+    metadata, spool, saved = read_metadata(folder), folder / SPOOL, None
+    if not metadata.sealed and spool.is_dir() and len(os.listdir(spool)) > _MANY_FILES:
+        saved = Saved(folder, (metadata.end_ns, _files_state(spool)))
+        if digest := saved.read("digest"):
+            return digest.decode()
+    with opened(folder) as (metadata, parts):
+        if parts is None:
+            return metadata.spool_digest
+        found = digest_of(metadata, parts)
+    # Any other process can change its state without changing a file.
+    ledgers = (part.ledger for part in parts)
+    if saved and all(own.state in ("finished", "recovered") and not own.scratch for own in ledgers):
+        saved.write("digest", found.encode())
+    return found
+
+
+def _files_state(spool: Path) -> object:
+    files = [
+        (name, file_state(f"{own}/{name}"))
+        for own in filter(None, (spool, late_spool(spool)))
+        for name in os.listdir(own)
+    ]
+    return files, missed_steps(spool), is_late_spool_hidden(spool)

@@ -64,6 +64,10 @@ def tally(folder: Path, read_only: bool) -> tuple[Bundle, pa.Table] | None:
     return Bundle(folder, with_state(metadata, parts), held), steps
 
 
+def forget_tallies(folder: Path) -> None:
+    Saved(folder, None).forget(_SAVED_AS)
+
+
 def _up_to_date(saved: Saved, files: list[ProcessFiles], end_ns: int | None) -> _Tallies:
     """Tallies the segments that are new or have grown, and drops those that are gone."""
     before = _parsed(saved.read(_SAVED_AS) or b"")

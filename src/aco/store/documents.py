@@ -23,11 +23,12 @@ def as_document(value: Any) -> Any:
         return [item if type(item) in _SCALARS else as_document(item) for item in value]
     if isinstance(value, tuple):
         return tuple(map(as_document, value))
-    if type(value) in _SCALARS or not is_dataclass(value):
+    kind: Any = type(value)
+    if kind in _SCALARS or not is_dataclass(value):
         return value
     return {
         key: item if type(item := getattr(value, name)) in _SCALARS else as_document(item)
-        for name, key in _keys(type(value))
+        for name, key in _keys(kind)
     }
 
 
@@ -41,18 +42,21 @@ def indented(document: Any, depth: int = 1) -> str:
     encode = _encoder(depth)
     if not (isinstance(document, dict | list | tuple) and document):
         return encode(document)
-    is_dict, inner = isinstance(document, dict), "\n" + "  " * depth
-    if _SCALARS.issuperset(map(type, filter(None, document.values() if is_dict else document))):
+    inner, items = (
+        "\n" + "  " * depth,
+        document.values() if isinstance(document, dict) else document,
+    )
+    if _SCALARS.issuperset(map(type, filter(None, items))):
         # With nothing nested, json's encoder in C can do it.
         body = encode(document)[1:-1]
-    elif is_dict:
+    elif isinstance(document, dict):
         body = f",{inner}".join(
             f"{encode(key if isinstance(key, str) else encode(key))}: {indented(item, depth + 1)}"
             for key, item in document.items()
         )
     else:
         body = f",{inner}".join(indented(item, depth + 1) for item in document)
-    opening, closing = "{}" if is_dict else "[]"
+    opening, closing = "{}" if isinstance(document, dict) else "[]"
     return f"{opening}{inner}{body}{inner[:-2]}{closing}"
 
 
@@ -75,8 +79,8 @@ def _builder(kind: Any) -> _Builder | None:
     if is_dataclass(kind):
         return _dataclass_builder(kind)
     if origin in (Union, UnionType):
-        build = next(filter(None, map(_builder, parts)), None)
-        return build and (lambda value: None if value is None else build(value))
+        builders = list(filter(None, map(_builder, parts)))
+        return (lambda value: None if value is None else builders[0](value)) if builders else None
     if origin is tuple and parts[-1] is not Ellipsis:
         return lambda items: tuple(map(from_document, parts, items))
     if origin is tuple:

@@ -85,6 +85,11 @@ class Saved:
                 path.unlink()
         return None
 
+    def forget(self, name: str) -> None:
+        for path in self._places(name):
+            with suppress(OSError):
+                path.unlink()
+
     def _key(self, options: object) -> bytes:
         text = ascii((_code_state(), str(self.folder), self.state, options))
         return hashlib.sha256(text.encode()).hexdigest().encode()
