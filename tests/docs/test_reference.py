@@ -19,7 +19,7 @@ from support.programs import ROOT
 
 import aco
 from aco.analyze.summary import Summary
-from aco.cli import collect, main
+from aco.cli import app, collect
 from aco.config.run_config import KNOBS, LabOptions, ModelConfig, RunConfig, RuntimeOptions
 from aco.config.settings import Settings
 from aco.daemon.config import Config
@@ -28,7 +28,7 @@ from aco.store.schema import TABLES
 
 COMMANDS = {
     f"aco {name}": command
-    for name, command in typer.main.get_command(main.app_of()).commands.items()
+    for name, command in typer.main.get_command(app.app_of()).commands.items()
 } | {"aco-collect": typer.main.get_command(collect.app)}
 # Keys of the summary that the manual does not promise, by the part that has them.
 UNDOCUMENTED = {
