@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aco import _traces
+from aco._traces import encode_rows
 from aco.arrays.grouped import Grouped
 from aco.present.timeline.columns import used_texts
 
@@ -54,13 +54,13 @@ def write_rows(
 ) -> None:
     """Each table is a number of rows and their template. `order` counts through all the tables."""
     order = np.arange(sum(rows for rows, _ in tables)) if order is None else _whole(order)
-    _traces.encode_rows([(rows, _compiled(own)) for rows, own in tables], order, write, None)
+    encode_rows([(rows, _compiled(own)) for rows, own in tables], order, write, None)
 
 
 def encoded(rows: int, *template: Template) -> pa.Array:
     """The rows as a binary column."""
     chunks, offsets = list[bytes](), np.zeros(rows + 1, np.int64)
-    _traces.encode_rows([(rows, _compiled(template))], np.arange(rows), chunks.append, offsets[1:])
+    encode_rows([(rows, _compiled(template))], np.arange(rows), chunks.append, offsets[1:])
     buffers = [None, *map(pa.py_buffer, (offsets, b"".join(chunks)))]
     return pa.Array.from_buffers(pa.large_binary(), rows, buffers)
 

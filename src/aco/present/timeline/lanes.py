@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from aco import _traces
+from aco._traces import Nested, SideBySide
 from aco.arrays.integers import stable_order
 
 
@@ -24,11 +24,11 @@ def in_order_of_start(starts: np.ndarray, ends: np.ndarray, ranks: np.ndarray) -
 
 def side_by_side(tracks: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """The lane of each slice, such that none overlaps another."""
-    return place(_traces.SideBySide(), outer_first(tracks, starts, ends), tracks, starts, ends)
+    return place(SideBySide(), outer_first(tracks, starts, ends), tracks, starts, ends)
 
 
 def place(
-    lanes: "_traces.SideBySide | _traces.Nested",
+    lanes: SideBySide | Nested,
     order: np.ndarray,
     tracks: np.ndarray,
     starts: np.ndarray,

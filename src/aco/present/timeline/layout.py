@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aco import _traces
+from aco._traces import Nested, SideBySide
 from aco.arrays.grouped import Grouped
 from aco.arrays.integers import NULL
 from aco.present.timeline import lanes
@@ -20,7 +20,7 @@ class Layout:
 
     def __init__(self, tracks: Tracks) -> None:
         self._tracks = tracks
-        self._steps, self._slices = _traces.SideBySide(), _traces.Nested()
+        self._steps, self._slices = SideBySide(), Nested()
         # For each step that is not in the first lane: its id, track, lane and end.
         self._moved = np.empty((4, 0), np.int64)
         # The track that stands for each track, lane of steps and lane within that.
