@@ -10,6 +10,12 @@ from aco.store.narrow import gathered, read_narrow
 COLUMNS = ["name", "start_ns", "step_id", "items", "failed", "error", "rank", "pid"]
 
 
+def test_a_column_with_as_many_names_as_its_type_has_values_can_be_joined():
+    bundle = bundle_of(session_of(steps=[row(f"s{n}", n, n) for n in range(128)]))
+    narrow = read_narrow(bundle, "steps", ["name"])
+    assert pa.concat_tables([narrow, narrow]).unify_dictionaries()["name"][-1].as_py() == "s127"
+
+
 def test_values_that_outgrow_a_type_or_turn_null_in_a_later_piece_are_kept():
     ids = [1, -128, 127, 128, None, -(2**31) - 1, 2**63 - 1]
     steps = [

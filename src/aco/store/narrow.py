@@ -114,5 +114,7 @@ class _Column:
     def _typed(self, numbers: pa.Array) -> pa.Array:
         if pa.types.is_dictionary(self._kind):
             texts = pa.array(list(self._texts), pa.binary()).view(pa.string())
+            # Arrow joins dictionaries only if their length fits the type of the indexes.
+            numbers = numbers.cast(pa.from_numpy_dtype(type_for(np.array([len(texts)]))))
             return pa.DictionaryArray.from_arrays(numbers, texts, safe=False)
         return numbers if pa.types.is_integer(self._kind) else numbers.cast(self._kind)
