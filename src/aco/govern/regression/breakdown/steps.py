@@ -41,7 +41,13 @@ def _typical(lengths_ns: np.ndarray) -> np.ndarray:
     """The indexes of the steps whose durations rank nearest to the median."""
     count = int(np.clip(_TYPICAL_SHARE * len(lengths_ns), _FEWEST_TYPICAL, _MOST_TYPICAL))
     first = max((len(lengths_ns) - count) // 2, 0)
-    return stable_order(lengths_ns)[first : first + count].copy()
+    if count >= len(lengths_ns):
+        return stable_order(lengths_ns)
+    # Only the steps between the two ends of that range need sorting.
+    low, high = np.sort(lengths_ns)[[first, first + count - 1]]
+    rows = np.flatnonzero((lengths_ns >= low) & (lengths_ns <= high))
+    first -= int(np.count_nonzero(lengths_ns < low))
+    return np.asarray(rows[stable_order(lengths_ns[rows])[first : first + count]])
 
 
 def _running_ns(accounts: Accounts, rows: np.ndarray) -> int | None:
