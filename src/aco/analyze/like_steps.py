@@ -157,7 +157,8 @@ def read_like_steps(bundle: Bundle, steps: StepRows) -> LikeSteps:
     def common_sizes(rows: np.ndarray | slice) -> np.ndarray:
         return np.where(is_rare[rows], medians.T[kinds.codes[rows]], sizes[rows].values)
 
-    for own, times_ns in _expected_ns(common_sizes, lengths, kinds, is_sized, ~is_rare.any(axis=1)):
+    is_common = np.asarray(~is_rare.any(axis=1))
+    for own, times_ns in _expected_ns(common_sizes, lengths, kinds, is_sized, is_common):
         if times_ns.max() >= 2**30:
             usual_ns = usual_ns.astype(np.int64, copy=False)
         usual_ns[own] = np.where(is_sized[kinds.codes[own]], np.rint(times_ns), usual_ns[own])

@@ -30,7 +30,7 @@ class Grouped:
             if (key[1:] != key[:1]).any():
                 codes, count = _numbered(key)
                 if found.count > 1:
-                    pairs = found.codes.astype(
+                    pairs: np.ndarray = found.codes.astype(
                         np.int32 if found.count * count < 2**31 else np.int64
                     )
                     pairs *= count

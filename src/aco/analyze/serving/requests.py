@@ -213,4 +213,4 @@ def _between(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
 def _texts(column: pa.ChunkedArray) -> np.ndarray:
     """Equal texts are one object."""
     encoded = column.combine_chunks().dictionary_encode("encode")
-    return np.array(encoded.dictionary.to_pylist(), object)[encoded.indices.to_numpy()]
+    return np.asarray(np.array(encoded.dictionary.to_pylist(), object)[encoded.indices.to_numpy()])

@@ -44,7 +44,7 @@ def find_heavy_steps(accounts: Accounts, among: np.ndarray | slice) -> HeavyStep
         [middle_steps(own, lengths[own]) for own in map(names.rows, long_names)]
     )
     usual = _mean_of_each(_spending(accounts, middles), names[middles])
-    helpers = np.count_nonzero(~accounts.work.is_declared)
+    helpers = int(np.count_nonzero(~accounts.work.is_declared))
     heavy, extra_ns, with_work_ns = [], 0.0, np.zeros(len(Cause))
     for own in batches(len(slow), max(_BATCH_SIZE // (1 + helpers), _LEAST_BATCH)):
         spent = _spending(accounts, rows := slow[own])

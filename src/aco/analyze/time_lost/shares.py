@@ -74,20 +74,26 @@ class Shares:
         For the step's own thread it leaves out recorded events. For its workers it does not.
         """
         steps = self._evidence.steps
-        lengths, medians_ns = (
-            self._unplaced if on_own_thread else (steps.lengths, steps.median_lengths)
-        )
-        return ratio(lengths[rows] - medians_ns[steps.names.codes[rows]], steps.lengths[rows])
+        lengths = whole_ns = steps.lengths[rows]
+        medians_ns = steps.median_lengths
+        if on_own_thread:
+            index, placed_ns, medians_ns = self._placed
+            lengths = whole_ns - placed_ns[index.rows_of(rows)]
+        return ratio(lengths - medians_ns[steps.names.codes[rows]], whole_ns)
 
     @cached_property
-    def _unplaced(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each step's length without the recorded events of its thread, and each name's median."""
+    def _placed(self) -> tuple[IdIndex, np.ndarray, np.ndarray]:
+        """The steps with recorded events on their own thread, and those events' time in each.
+
+        Also returns each name's median length without such events.
+        """
         steps, placed = self._evidence.steps, self._estimates.placed
-        if not (own := placed[placed.lanes == steps.lanes[placed.rows]]):
-            return steps.lengths, steps.median_lengths
-        lengths = steps.lengths.copy()
-        np.subtract.at(lengths, own.rows, own.lengths.astype(lengths.dtype))
-        return lengths, steps.names.medians(lengths)
+        own = placed[placed.lanes == steps.lanes[placed.rows]]
+        rows, places = np.unique(own.rows, return_inverse=True)
+        # The last entry is for the other steps.
+        placed_ns, lengths = sums(places, own.lengths, len(rows) + 1), steps.lengths.copy()
+        lengths[rows] -= placed_ns[:-1]
+        return IdIndex(rows), placed_ns, steps.names.medians(lengths)
 
     def brief_threads_ns(self, steps: np.ndarray) -> np.ndarray:
         """For each step, the CPU time of threads that came and went between readings of /proc."""

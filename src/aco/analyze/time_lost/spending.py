@@ -10,6 +10,7 @@ from aco.arrays import lane_parts
 from aco.arrays.columns import ratio, sums
 from aco.arrays.ids import IdIndex
 from aco.arrays.intervals import LaneIntervals
+from aco.store.narrow import make_room
 
 # It is not known when an estimated loss happened. So another step's losses delay this one only if
 # at least this share of that step lies inside it.
@@ -59,6 +60,7 @@ def middle_steps(rows: np.ndarray, durations: np.ndarray) -> np.ndarray:
     `durations` has one for each of the rows.
     """
     reach, middle = min(len(rows) // 10, _MIDDLE_STEPS // 2), (len(rows) - 1) // 2
+    make_room(len(rows))
     order = np.argsort(durations if durations.itemsize == 8 else durations.astype(np.int64))
     return np.asarray(rows[order[middle - reach : middle + reach + 1]].astype(np.int64))
 

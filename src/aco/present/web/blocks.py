@@ -94,7 +94,13 @@ class Merger:
         apart_ns[firsts[self._last_starts[own] == NULL]] = _NEVER_JOINED
         self._last_starts[own], self._last_lengths[own] = starts[lasts], lengths[lasts]
 
-        blocks = Blocks(*vars(slices).values(), np.ones_like(lengths), lengths, lengths, apart_ns)
+        blocks = Blocks(
+            **vars(slices),
+            counts=np.ones_like(lengths),
+            busy_ns=lengths,
+            longest_ns=lengths,
+            apart_ns=apart_ns,
+        )
         self._slice_count += len(slices)
         self._parts.append(self._reduced(blocks) if self._slice_count > self._budget else blocks)
         if sum(map(len, self._parts[1:])) > self._budget:
@@ -136,7 +142,7 @@ class Merger:
         """Widens the cell until no more than `room` of these blocks stay apart."""
 
         def fits(bits: int) -> bool:
-            return np.count_nonzero(apart_ns >= 1 << bits) <= room
+            return int(np.count_nonzero(apart_ns >= 1 << bits)) <= room
 
         if not fits(self._bits):
             self._bits = bisect_left(range(_MOST_BITS), True, self._bits, key=fits)

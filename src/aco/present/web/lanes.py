@@ -76,7 +76,7 @@ class TableSlices:
         self._codes: dict[bytes | None, int] = {None: 0}
         self.without_times = 0
         # For each name, the time of its slices, with 1 more for each.
-        self.weights = np.zeros(1)
+        self.weights: np.ndarray = np.zeros(1)
         self.lanes = self._survey(wanted_steps if TABLES[table].holds_steps else ())
 
     @property

@@ -104,7 +104,7 @@ def pack_timeline(
     merger = Merger(len(lanes) * _MOST_ROWS, budget, in_focus)
     for own in _in_rows(tables, lanes, details, last_ns, left_out):
         weights += np.bincount(own.names, own.lengths + 1, len(names))
-        with_attributes += np.count_nonzero(own.details & Detail.ATTRIBUTES.value)
+        with_attributes += int(np.count_nonzero(own.details & Detail.ATTRIBUTES.value))
         starts, ends = own.starts - origin_ns, own.ends - origin_ns
         merger.add(replace(own, starts=starts, ends=ends, names=ranks[own.names]))
     merged = merger.finish()

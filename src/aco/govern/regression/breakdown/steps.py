@@ -20,7 +20,7 @@ from aco.govern.regression.breakdown.parts import Breakdown, BreakdownBasis, Par
 from aco.govern.regression.runs import WHOLE_TRACE
 from aco.store.bundle import Bundle
 from aco.store.conform import conform
-from aco.store.narrow import read_narrow
+from aco.store.narrow import make_room, read_narrow
 
 _STEP_COLUMNS = ["name", "start_ns", "end_ns", "step_id", "rank", "pid", "tid", "phase"]
 _KERNEL_COLUMNS = list(dict.fromkeys([*KERNEL_COLUMNS, *CHAIN_COLUMNS, "op_type", "provider"]))
@@ -52,6 +52,7 @@ def _typical(lengths_ns: np.ndarray) -> np.ndarray:
 
 def _running_ns(accounts: Accounts, rows: np.ndarray) -> int | None:
     """The mean time for which these steps ran on a CPU. None if none of them was sampled."""
+    make_room(len(rows))
     # Sample evenly by rank of duration, so that long steps have their share.
     stride = -(-len(rows) // _MOST_AVERAGED)
     rows = rows[
