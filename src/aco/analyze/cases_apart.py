@@ -85,7 +85,7 @@ def with_cases_apart(results: dict[str, Any]) -> dict[str, Any]:
         ]
         results[key] = results[key] and replace(results[key], top=sorted(totals, key=_rank)[:TOP])
     kernels = [
-        CaseKernel(**vars(own) | {"label": f"{case.name}: {own.label}"}, case=case.name)
+        CaseKernel(own.name, own.calls, own.total_ns, f"{case.name}: {own.label}", case=case.name)
         for case in cases
         for own in case.kernels.top
     ]

@@ -94,3 +94,20 @@ def test_fused_attention_keeps_the_arithmetic_that_the_mask_does_not_skip(mask, 
     ]
     _, share = advice_on("unfused_attention", profile(step, count=3))
     assert share == pytest.approx(1 - (6 - 0.84 + 1.16) * left / 10.1, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "names"),
+    [
+        # As transformers runs them for Gemma 2, DeBERTa, Gemma and Cohere.
+        ("unfused_attention", "bmm mul div tanh mul add copy_ _softmax copy_ bmm"),
+        ("unfused_attention", "bmm copy_ bitwise_not masked_fill _softmax bmm"),
+        ("unfused_rmsnorm", "copy_ pow mean add rsqrt mul copy_ add mul copy_"),
+        ("unfused_layernorm", "mean sub pow mean sub add rsqrt mul mul"),
+    ],
+)
+def test_a_variant_of_a_chain_is_named_whole(pattern, names):
+    chain = [(name, 1, TENSOR) for name in names.split()]
+    rows = profile([*chain, ("mm", 1, TENSOR, [250, 4])], count=2)
+    item, _ = advice_on(pattern, rows)
+    assert item.saves_at_most_ns == 2 * len(chain) * 10**6

@@ -8,6 +8,11 @@ from support.device_traces import call, summary_of
 from support.scheduling import steps, timed
 from support.twins import operator
 
+from aco.analyze.twin.paged_costs import EXPERTS, PAGED
+from aco.analyze.twin.pass_lengths import Lengths
+from aco.analyze.twin.tensors import cost_or_reason
+from aco.analyze.twin.torch_calls import Call
+
 # The new tokens and all the tokens of each sequence.
 SEQUENCES = [(5, 8), (1, 9), (3, 3)]
 ANNOTATION = "execute_9_context_2(sq8sk11sqsq34sqsk49)_generation_1(sq1sk9sqsq1sqsk9)"
@@ -69,3 +74,19 @@ def test_a_rank_with_a_quarter_of_the_experts_does_a_quarter_of_the_work():
 def test_a_grouped_product_multiplies_each_row_by_one_expert():
     rows = operator("aten::_grouped_mm", 1, 2, [24, 32], [8, 32, 64], [8])
     assert roofline_of(rows).flops == 2 * 24 * 32 * 64
+
+
+@pytest.mark.parametrize("name", [*PAGED, *EXPERTS])
+def test_any_arguments_give_a_cost_or_a_reason(name):
+    chance = random.Random(0)
+
+    def argument():
+        shape = chance.choices([0, 1, 2, 2, 4, 2**30], k=chance.randint(0, 4))
+        return shape if chance.random() < 0.7 else chance.choice(["", "True", "-1", "2"])
+
+    for _ in range(100):
+        row = operator(name, 0, 1, *(argument() for _ in range(chance.randint(1, 16))))
+        lengths = chance.choice([None, Lengths(*chance.choices(range(4), k=4))])
+        called = Call(row["input_shapes"], row["input_types"], None, row["input_values"], lengths)
+        cost = cost_or_reason((PAGED | EXPERTS)[name], called)
+        assert isinstance(cost, str) or (cost.bytes >= 0 and 0 < cost.executed_share <= 1)

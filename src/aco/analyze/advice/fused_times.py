@@ -123,7 +123,7 @@ def attention_ns(evidence: Evidence, sequence: Sequence, runs: Runs) -> np.ndarr
     scores_ns = np.minimum(between.total(np.where(is_softmax, steps.moving_ns, 0)), products_ns / 2)
     fused_ns = (products_ns - scores_ns + steps.arithmetic_ns) * share
     unsized_ns = products_ns + between.total(steps.own_ns * is_softmax) / 2
-    return np.where(np.isnan(fused_ns), unsized_ns, fused_ns)
+    return np.asarray(np.where(np.isnan(fused_ns), unsized_ns, fused_ns))
 
 
 def _unmasked_shares(evidence: Evidence, sequence: Sequence) -> np.ndarray:

@@ -8,9 +8,9 @@ import numpy as np
 
 from aco.arrays.integers import groups
 
-# A scheduler runs a thread for at least about this long before it preempts it.
-_SLICE_NS = 1_000_000
-_FEWEST_PAUSES = 5
+# A pause lasts for at least the first. Linux lets a thread run for about the second at a time.
+_PAUSE_NS, _SLICE_NS = 1_000_000, 3_000_000
+_FEWEST_PAUSES = 3
 
 
 def usual_times(own_ns: np.ndarray, kinds: np.ndarray, is_fixed: np.ndarray) -> np.ndarray:
@@ -26,14 +26,15 @@ def usual_times(own_ns: np.ndarray, kinds: np.ndarray, is_fixed: np.ndarray) -> 
         middle = np.sort(times)[(len(rows) - 1) // 2]
         usual = times.min() if is_fixed[rows[0]] else middle
         usual_ns[rows], middle_ns[rows] = usual, middle
-        is_paused = times - usual >= _SLICE_NS
-        # What slows most calls of a short operator is no preemption.
-        if is_fixed[rows[0]] and usual < _SLICE_NS and 2 * is_paused.sum() <= len(rows):
+        is_paused = times - usual >= _PAUSE_NS
+        # A call is preempted as often as it fills a slice. Far more delays have another cause.
+        is_plausible = 2 * is_paused.mean() <= 1 + usual / _SLICE_NS
+        if is_fixed[rows[0]] and usual < _SLICE_NS and is_plausible:
             ran_ns += np.where(is_paused, usual, times).sum()
             paused_ns += (times - usual)[is_paused].sum()
             pauses += is_paused.sum()
     if pauses >= _FEWEST_PAUSES and ran_ns:
-        unbroken_ns = max(ran_ns / pauses, _SLICE_NS)
+        unbroken_ns = max(ran_ns / pauses, _PAUSE_NS)
         unpaused_ns = middle_ns * ran_ns / (ran_ns + paused_ns)
         usual_ns = np.minimum(usual_ns, np.maximum(unpaused_ns, unbroken_ns))
     return np.asarray(usual_ns.round().astype(np.int64))
