@@ -81,7 +81,7 @@ class History:
     names_left_out: int = 0
 
     def to_dict(self) -> dict[str, Any]:
-        return as_document(self)
+        return dict(as_document(self))
 
 
 class _Key(NamedTuple):

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, compress
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -68,11 +67,13 @@ class Durations:
     traffic: Traffic | None = None
 
 
+# The values of `Latencies`.
+Figures = tuple[int, float, float, float, float]
 _RunsByName = dict[str, list[Durations]]
 
 
-def measure_each(sets: Sequence[Sequence[Durations]]) -> list[list[Any]]:
-    """For each set of runs, the figures of all its steps: those of `Latencies`, then the P10."""
+def measure_each(sets: Sequence[Sequence[Durations]]) -> list[tuple[Figures, float]]:
+    """For each set of runs, the figures of all its steps, and their P10."""
     is_weighted = np.array([any(run.weights is not None for run in own) for own in sets], bool)
     found = np.empty((len(sets), 6), object)
     for chosen, measure in ((~is_weighted, _of_values), (is_weighted, _of_weighted_values)):
@@ -80,11 +81,11 @@ def measure_each(sets: Sequence[Sequence[Durations]]) -> list[list[Any]]:
             runs = [*chain.from_iterable(own)]
             ends = np.cumsum([0, *(len(run.values_ns) for run in runs)])
             bounds = ends[np.cumsum([0, *map(len, own)])]
-            figures = measure(np.concatenate([run.values_ns for run in runs]), bounds, runs)
-            for column, values in enumerate(figures):
+            columns = measure(np.concatenate([run.values_ns for run in runs]), bounds, runs)
+            for column, values in enumerate(columns):
                 found[chosen, column] = values
-    each: list[list[Any]] = found.tolist()
-    return each
+    *figures, p10_ns = found.T.tolist()
+    return [*zip(zip(*figures, strict=True), p10_ns, strict=True)]
 
 
 def _of_values(values: np.ndarray, bounds: np.ndarray, _: object) -> list[np.ndarray]:
@@ -111,7 +112,10 @@ def _of_weighted_values(
 
 def runs_of(durations: Sequence[Durations]) -> list[Run]:
     each = zip(measure_each([[own] for own in durations]), durations, strict=True)
-    return [Run(*figures, own.process, own.failed, own.traffic) for figures, own in each]
+    return [
+        Run(*figures, p10_ns, own.process, own.failed, own.traffic)
+        for (figures, p10_ns), own in each
+    ]
 
 
 def durations_by_name(bundle: Bundle) -> dict[str, list[Durations]]:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
-from typing import Any
 
 from aco.analyze.gpu_time import GpuTimeSource
 from aco.analyze.pace import why_pace_is_unknown
@@ -14,6 +13,7 @@ from aco.govern.regression.breakdown.steps import break_down
 from aco.govern.regression.conditions import Conditions, case_conditions, joined, session_conditions
 from aco.govern.regression.runs import (
     Durations,
+    Figures,
     Latencies,
     Run,
     durations_by_name,
@@ -95,7 +95,7 @@ def side_of_sessions(bundles: Sequence[Bundle]) -> Side:
     for bundle, by_name in used[-_BROKEN_DOWN_SESSIONS:]:
         names = list(by_name)[:_BROKEN_DOWN_NAMES]
         each = zip(names, measure_each([by_name[name] for name in names]), strict=True)
-        medians_ns = {name: median_ns for name, (_, median_ns, *_) in each}
+        medians_ns = {name: median_ns for name, ((_, median_ns, *_), _) in each}
         for name, breakdown in break_down(bundle, medians_ns).items():
             breakdowns[name].append(breakdown)
     steps = side_of_durations(durations).steps
@@ -126,11 +126,11 @@ def side_of_durations(by_name: Mapping[str, Sequence[Durations]]) -> Side:
     return Side(steps)
 
 
-def _measured(sets: Sequence[Sequence[Durations]]) -> list[tuple[Any, list[Run]]]:
+def _measured(sets: Sequence[Sequence[Durations]]) -> list[tuple[Figures, list[Run]]]:
     """For each set of runs, the values of its `Latencies`, and the figures of each run."""
     runs = iter(runs_of([*chain.from_iterable(sets)]))
     each = zip(measure_each(sets), sets, strict=True)
-    return [(figures[:-1], [*islice(runs, len(own))]) for figures, own in each]
+    return [(figures, [*islice(runs, len(own))]) for (figures, _), own in each]
 
 
 def _on_device(runs: Sequence[Durations]) -> tuple[GpuTimeSource | None, list[Durations]]:

@@ -68,4 +68,4 @@ class Verdict(StepVerdict):
     unlisted: dict[Outcome, int] = field(default_factory=dict, kw_only=True)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"schema_version": self.schema_version} | as_document(self)
+        return {"schema_version": self.schema_version} | dict(as_document(self))

@@ -141,8 +141,8 @@ class _Strings:
         """The id of each row's text."""
         values, rows = used_texts(column)
         if len(values) > self._FEW:
-            return self._write(table, values) + rows
-        return np.array([self.of(table, own) for own in values.to_pylist()], np.int64)[rows]
+            return np.asarray(self._write(table, values) + rows)
+        return np.array([self.of(table, own) for own in values.to_pylist()], np.int64).take(rows)
 
     def of(self, table: str, text: str) -> int:
         if (table, text) not in self._kept:

@@ -132,7 +132,7 @@ class Flows:
 
 
 def _flow_ids(table: str, work: pa.Table) -> np.ndarray:
-    return integers(work, ROW) * len(_WORK_TABLES) + _WORK_TABLES.index(table) + 1
+    return np.asarray(integers(work, ROW) * len(_WORK_TABLES) + _WORK_TABLES.index(table) + 1)
 
 
 def _is_reversed(work: pa.Table) -> np.ndarray:
