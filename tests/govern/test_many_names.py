@@ -34,6 +34,7 @@ from aco.store.schema import TABLES
 SLA = """limits:
 - {median: {max: 1200us, warn: 1ms}, p99: 20us, mean: 1ms, slowest: 2ms, memory: 1GB, power: 3W}
 - {throughput: 300/s, step_rate: 200/s, error_rate: 1%, ttft_p99: 1s}
+- {ttft_median: 2us, inter_token_p90: 1us, inter_token_mean: 1us, queue_median: 1s}
 - {step: "n1*", p90: 1ms}
 """
 
@@ -46,7 +47,7 @@ def printed(printer, result):
 
 
 def varied_session(rolled_up):
-    draw, at, tables = random.Random(0), 0, {"steps": [], "rollups": []}
+    draw, at, tables = random.Random(0), 0, {"steps": [], "rollups": [], "tokens": []}
     for number in range(60):
         name, usual_ns, on_gpu = f"n{number}", draw.choice([10**4, 10**6]), draw.choice([0, 0.5, 3])
         lengths = [int(usual_ns * draw.uniform(1, 1.4)) for _ in range(draw.choice([1, 2, 25]))]
@@ -54,6 +55,11 @@ def varied_session(rolled_up):
         for length in lengths:
             row = {"name": name, "start_ns": at, "end_ns": at + length, "pid": 1, "tid": 1}
             row |= {"failed": draw.random() < 0.05, "device_ns": int(length * on_gpu) or None}
+            row["step_id"] = at + 1
+            tables["tokens"] += [
+                row | {"position": place, "count": 1 + place, "gap_ns": draw.randrange(4000)}
+                for place in range(number % 3)
+            ]
             rows.append(row | {"device_reason": None if number % 7 or on_gpu else "overlap"})
             at += 4 * length
         tables["steps"] += rows[rolled_up:]

@@ -10,7 +10,7 @@ from aco.arrays.ids import IdSet
 from aco.arrays.integers import NULL, batches, integers, narrow_integers, narrowed
 
 # Past this many times between tokens, a row of many tokens no longer counts for each of them.
-_MOST_GAPS = 20_000_000
+MOST_GAPS = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,9 @@ def measure_latencies(requests: Requests, tokens: pa.Table) -> Latencies:
         gaps.append((narrowed(gaps_ns[is_later] // counts[is_later]), narrowed(counts[is_later])))
         count += int(counts.sum())
     gaps.append((paced.mean_gap_ns, paced.output_tokens - paced.first_tokens))
-    if (whole := sum(repeats.sum(dtype=float) for _, repeats in gaps)) > _MOST_GAPS:
+    if (whole := sum(repeats.sum(dtype=float) for _, repeats in gaps)) > MOST_GAPS:
         gaps = [
-            (ns, narrowed(np.ceil(own * (_MOST_GAPS / whole)).astype(np.int64))) for ns, own in gaps
+            (ns, narrowed(np.ceil(own * (MOST_GAPS / whole)).astype(np.int64))) for ns, own in gaps
         ]
     has_tokens = tokens.num_rows or len(untimed)
     return Latencies(

@@ -29,6 +29,7 @@ SlaStatus = Literal["pass", "warn", "inconclusive", "breach"]
 STATUSES: tuple[SlaStatus, ...] = ("pass", "warn", "inconclusive", "breach")
 # How the reason of a finding starts when its value is a GPU time.
 BY_GPU_TIME = "GPU time, which sets the pace"
+NO_SUCH_TIME = "no request of the window has such a time"
 BEYOND_CHANCE = 0.001
 # The worst-case duration of a lost step. It is over a year.
 _LOST_STEP_NS = 1 << 55
@@ -183,19 +184,24 @@ def _judge_serving(limit: Limit, figures: Figures, serving: ServingFigures) -> F
     if found := serving_time_of(limit.metric):
         time, statistic = found
         times, unended_ns = serving.times_of(time)
-        missing = {statistic: "no request of the window has such a time"}
+        missing = {statistic: NO_SUCH_TIME}
         own = Figures(figures.model, figures.step, open_ages_ns=unended_ns, missing=missing)
         own = replace(own if times is None else _with_latency(own, times), lost=figures.lost)
         finding = _judge(replace(limit, metric=statistic), own)
         reason = finding.reason
         if reason and time == "inter_token" and "still open" not in reason:
-            reason = re.sub(r"(?<=\d) steps(?! were)", " tokens", reason)
+            reason = as_of_tokens(reason)
         return replace(finding, metric=limit.metric, reason=reason)
     finding = _judge_alone(limit, figures)
     if figures.lost and finding.status != "inconclusive" and _lost_could_decide(limit, figures):
         reason = f"{figures.lost:,} steps were dropped, and they could decide it"
         return replace(finding, status="inconclusive", reason=reason)
     return finding
+
+
+def as_of_tokens(reason: str) -> str:
+    """The same reason, counting tokens in place of steps."""
+    return re.sub(r"(?<=\d) steps(?! were)", " tokens", reason)
 
 
 def _with_latency(figures: Figures, latency: Histogram | Integers) -> Figures:

@@ -4,8 +4,9 @@
 here for arrays, and a test holds that the two agree.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import repeat
+from itertools import compress, repeat
 from math import lgamma, log
 from typing import Any
 
@@ -17,8 +18,10 @@ from aco.arrays.integers import NULL
 from aco.govern.sla.evaluate import (
     BEYOND_CHANCE,
     BY_GPU_TIME,
+    NO_SUCH_TIME,
     STATUSES,
     Finding,
+    as_of_tokens,
     evaluate_limit,
     few_but_breached,
     steps_needed,
@@ -27,7 +30,7 @@ from aco.govern.sla.evaluate import (
 )
 from aco.govern.sla.limits import Limit, Sla
 from aco.govern.sla.name_figures import NameFigures, Times
-from aco.govern.sla.quantities import is_of_requests, percent_of
+from aco.govern.sla.quantities import Unit, is_of_requests, percent_of, serving_time_of
 from aco.govern.sla.session_figures import GPU_METRICS, SessionFigures
 
 # With fewer names than this, arrays save no time.
@@ -60,9 +63,12 @@ def _evaluate(limit: Limit, session: SessionFigures, names: list[Any]) -> list[F
     def alone(name: str) -> Finding | None:
         return evaluate_limit(limit, session.of(name, limit.metric))
 
-    if is_of_requests(limit.metric):
-        return [alone(name) if session.gives_tokens(name) else None for name in names]
     figures = session.plain_source(names[0]) if len(names) >= FEWEST_NAMES else None
+    if is_of_requests(limit.metric):
+        known = _of_request_times(limit, session, names) if figures else {}
+        return [
+            known.get(own) or alone(own) if session.gives_tokens(own) else None for own in names
+        ]
     if figures is None or (limit.metric in GPU_METRICS and session.gpus):
         return [*map(alone, names)]
     first, rows = alone(names[0]), figures.named.places(names)
@@ -80,19 +86,42 @@ def _evaluate(limit: Limit, session: SessionFigures, names: list[Any]) -> list[F
         # The figure is the whole session's.
         each = zip(names, counts[rows].tolist(), strict=True)
         return [replace(first, step=name, steps=count) for name, count in each]
-    return [
-        *map(
-            Finding,
-            repeat(first.model),
-            names,
-            repeat(limit.metric),
-            np.array(STATUSES, object)[statuses[rows]].tolist(),
-            values[rows].tolist(),
-            *map(repeat, (first.unit, limit.side, limit.limit, limit.warn)),
-            counts[rows].tolist(),
-            reasons[rows].tolist(),
-        )
-    ]
+    judged = [own[rows] for own in (statuses, values, counts, reasons)]
+    return [*_findings(limit, first.model, first.unit, names, judged)]
+
+
+def _findings(
+    limit: Limit, model: str | None, unit: Unit, names: list[str], judged: list[np.ndarray]
+) -> Iterator[Finding]:
+    statuses, values, counts, reasons = (own.tolist() for own in judged)
+    scopes = repeat(model), names, repeat(limit.metric)
+    bounds = map(repeat, (unit, limit.side, limit.limit, limit.warn))
+    return map(
+        Finding, *scopes, map(STATUSES.__getitem__, statuses), values, *bounds, counts, reasons
+    )
+
+
+def _of_request_times(
+    limit: Limit, session: SessionFigures, names: list[str]
+) -> dict[str, Finding]:
+    """For a limit on a time of requests, the findings of the names that need no more than it."""
+    if (time := serving_time_of(limit.metric)) is None:
+        return {}
+    times, rows = session.requests.times(time[0], names)
+    names, rows = [*compress(names, rows >= 0)], rows[rows >= 0]
+    if not names:
+        return {}
+    judged = [own[rows] for own in _judge_times(replace(limit, metric=time[1]), times)]
+    statuses, values, counts, reasons = judged
+    statuses[counts == 0], values[counts == 0], reasons[counts == 0] = (
+        _INCONCLUSIVE,
+        None,
+        NO_SUCH_TIME,
+    )
+    if time[0] == "inter_token":
+        reasons[:] = [own and as_of_tokens(own) for own in reasons]
+    found = _findings(limit, session.model_of(names[0]), "ns", names, judged)
+    return dict(zip(names, found, strict=True))
 
 
 def _statuses(limit: Limit, values: np.ndarray) -> np.ndarray:

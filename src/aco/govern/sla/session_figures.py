@@ -84,7 +84,7 @@ class SessionFigures:
         return model
 
     def gives_tokens(self, name: str | None) -> bool:
-        return name in self._requests
+        return name in self.requests
 
     def unknown_pace(self, name: str | None) -> str | None:
         own = None if self._waits or name is None else self._summary.steps.by_name.get(name)
@@ -114,7 +114,7 @@ class SessionFigures:
             unknown_pace=self.unknown_pace(name),
             open_ages_ns=self._open_ages_ns.get(name, ()),
             lost=self._lost,
-            serving=self._requests.figures(name) if with_requests else None,
+            serving=self.requests.figures(name) if with_requests else None,
             window_ns=sum(end - start for start, end in periods) or None,
             memory_bytes=memory_bytes,
             derived=self._shared.derived,
@@ -123,7 +123,7 @@ class SessionFigures:
         return _with_gpus(figures, self.gpus, periods) if with_gpus else figures
 
     @cached_property
-    def _requests(self) -> RequestsByName:
+    def requests(self) -> RequestsByName:
         return RequestsByName(self._bundle)
 
     @cached_property

@@ -3,10 +3,12 @@
 import numpy as np
 import pyarrow as pa
 
-from aco.analyze.serving.latencies import measure_latencies
+from aco.analyze.serving.latencies import MOST_GAPS, measure_latencies
 from aco.analyze.serving.requests import Requests, read_requests, read_tokens
 from aco.arrays.grouped import Grouped
-from aco.arrays.integers import NULL
+from aco.arrays.ids import IdSet
+from aco.arrays.integers import NULL, integers
+from aco.govern.sla.name_figures import Times
 from aco.govern.sla.serving import Outcomes, ServingFigures
 from aco.store.bundle import Bundle
 
@@ -33,10 +35,45 @@ class RequestsByName:
         requests, tokens = (groups.rows(self._numbers[name]) for groups in self._groups)
         return _of_name(self._requests[requests], self._tokens.take(tokens))
 
+    def times(self, kind: str, names: list[str]) -> tuple[Times, np.ndarray]:
+        """What `measure_latencies` gives for one of SERVING_TIMES, for all names at once.
+
+        Also returns the entry of each of `names`. It is -1 for one that has no requests, or needs
+        `figures` because some are unfinished or there are too many times to hold.
+        """
+        requests, tokens, (of_requests, of_tokens) = self._requests, self._tokens, self._groups
+        gaps_ns, counts, places = (integers(tokens, key) for key in ("gap_ns", "count", "position"))
+        ids, has_gap = integers(tokens, "step_id"), gaps_ns != NULL
+        own_ns, own_counts = requests.queue_ns, np.ones(len(requests), np.int64)
+        kept = np.zeros(len(ids), bool)
+        if kind == "ttft":
+            own_ns, counts = requests.ttft_ns, np.ones(len(ids), np.int64)
+            kept = (places == 0) & has_gap & ~IdSet([requests.step_id]).holds(ids)
+        elif kind == "inter_token":
+            own_ns = np.where(IdSet([ids]).holds(requests.step_id), NULL, requests.mean_gap_ns)
+            own_counts, kept = (
+                requests.output_tokens - requests.first_tokens,
+                (places > 0) & has_gap,
+            )
+        is_known = own_ns != NULL
+        repeats = np.append(own_counts[is_known], counts[kept])
+        is_plain = of_requests.sums(~_is_finished(requests)) == 0
+        if kind == "inter_token" and repeats.sum(dtype=float) > MOST_GAPS:
+            is_plain[:] = repeats[:] = 0
+        codes = np.append(of_requests.codes[is_known], of_tokens.codes[kept]).repeat(repeats)
+        times_ns = np.append(own_ns[is_known], gaps_ns[kept] // counts[kept]).repeat(repeats)
+        rows = np.array([self._numbers.get(name, -1) for name in names])
+        rows[~np.append(is_plain, False)[rows]] = -1
+        return Times.of_steps(Grouped(codes, of_requests.count), times_ns), rows
+
+
+def _is_finished(requests: Requests) -> np.ndarray:
+    return np.asarray(~requests.is_open & (requests.finish_reason != "abort"))
+
 
 def _of_name(requests: Requests, tokens: pa.Table) -> ServingFigures:
     found = measure_latencies(requests, tokens)
-    is_finished = ~requests.is_open & (requests.finish_reason != "abort")
+    is_finished = _is_finished(requests)
     has_token = (requests.ttft_ns != NULL) | (requests.last_token_ns != NULL)
     is_unanswered = ~is_finished & ~has_token
     is_silent = ~is_finished & (requests.last_token_ns != NULL)
