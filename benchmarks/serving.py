@@ -22,6 +22,7 @@ import sys
 import time
 from collections import Counter
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -90,7 +91,10 @@ def probes_run_ns(pid):
 
 
 def costs_beside_requests(daemon, probes_pid, pid, request, intervals):
-    """For each interval, each part's CPU time as a percentage of the serving thread's."""
+    """For each interval, each part's CPU time as a percentage of the serving thread's.
+
+    Also returns the least share of a core that this thread had.
+    """
 
     def read():
         threads = cpu_ns_by_thread(pid)
@@ -101,7 +105,7 @@ def costs_beside_requests(daemon, probes_pid, pid, request, intervals):
         parts["the probes in the kernel"] = probes_run_ns(probes_pid)
         return work_ns, parts
 
-    shares, address = [], daemon.status().listen
+    shares, busy, address = [], 1, daemon.status().listen
     with timing_probes():
         for _ in range(intervals):
             work_before_ns, before = read()
@@ -112,9 +116,16 @@ def costs_beside_requests(daemon, probes_pid, pid, request, intervals):
             take_turns(INTERVAL_S / 2, request)
             work_ns, after = read()
             work_ns -= work_before_ns
+            busy = min(busy, work_ns / INTERVAL_S / 1e9)
             shares.append({name: 100 * (after[name] - before[name]) / work_ns for name in after})
     assert all(own["the probes in the kernel"] > 0 for own in shares)
-    return shares
+    return shares, busy
+
+
+def total_of(shares, busy, prefix=""):
+    """The sum of the parts with such names. Had the server a whole core, it might be less."""
+    total = median_of(sum(own[name] for name in own if name.startswith(prefix)) for own in shares)
+    return replace(total, low=total.low * busy)
 
 
 def py_spy_costs(pid, request, reference):
@@ -172,7 +183,7 @@ def run(intervals=INTERVALS, paired_s=PAIRED_S):
         variables = daemon.variables | {"ACO_OUT": str(daemon.folder / "unserved")}
         with embedding_server(model, variables) as (pid, plain):
             take_turns(WARM_UP_S, traced)
-            shares = costs_beside_requests(daemon, program.pid, pid, traced, intervals)
+            shares, busy = costs_beside_requests(daemon, program.pid, pid, traced, intervals)
             base, control, on = take_turns(paired_s, plain, plain, traced)
             with embedding_server(model) as spied:
                 spy_slowdown, spy_share = py_spy_costs(*spied, plain)
@@ -185,6 +196,7 @@ def run(intervals=INTERVALS, paired_s=PAIRED_S):
         "P99, plain and traced",
         "{:.2f} and {:.2f} ms".format(*np.percentile([base, on], 99, 1) / 1e6),
     )
+    note("the serving thread's share of a core, at least", f"{busy:.0%}")
     for name in shares[-1]:
         note(
             f"CPU of {name}", with_interval(median_of(each.get(name, 0) for each in shares), "%", 3)
@@ -197,7 +209,6 @@ def run(intervals=INTERVALS, paired_s=PAIRED_S):
     note("py-spy: CPU, of one core", with_interval(spy_share, "%"))
     slowdown, noise = change_of(on / base), change_of(control / base)
     target("slowdown of a traced request", slowdown, "%", at_most=0.5, control=noise)
-    threads = (sum(each[name] for name in each if name.startswith("aco-")) for each in shares)
-    target("CPU of aco's threads in the server", median_of(threads), "%", at_most=0.5)
-    everything = slowdown + median_of(sum(each.values()) for each in shares)
+    target("CPU of aco's threads in the server", total_of(shares, busy, "aco-"), "%", at_most=0.5)
+    everything = slowdown + total_of(shares, busy)
     target("everything on", everything, "%", at_most=0.5, control=noise)
