@@ -73,11 +73,11 @@ def for_each_step(device_time: DeviceTime, steps: int | None) -> DeviceTime:
     return replace(device_time, devices=[*map(divided, device_time.devices)], steady=steady)
 
 
-def device_basis(bundle: Bundle, summary: Summary) -> Basis:
+def device_basis(bundle: Bundle, summary: Summary, of_spans: Basis) -> Basis:
     """The basis of kernels and of all that goes with them. Without kernels, that of operators."""
     count = _steps_with_rows(bundle, "kernels", "profiled", ("rank", "pid", "device"))
     if count is None:
-        return _of_operators(bundle) or span_basis(bundle)
+        return _of_operators(bundle) or of_spans
     devices = len(summary.timeline.devices) if summary.timeline else 1
     steps = round(count / devices)
     if count <= devices:

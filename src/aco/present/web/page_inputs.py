@@ -14,7 +14,7 @@ from aco.analyze.summary import Summary
 from aco.analyze.time_lost.slowest import SlowStep
 from aco.errors import AcoError
 from aco.present.web import time_shares
-from aco.present.web.basis import Basis, device_basis, steps_basis
+from aco.present.web.basis import Basis, device_basis, span_basis, steps_basis
 from aco.present.web.charts import GREY
 from aco.present.web.drill_down import DrillDown, drill_down
 from aco.present.web.flame import pack_flame
@@ -32,7 +32,8 @@ class PageInputs:
     def __init__(self, bundle: Bundle, summary: Summary, asked: AskedStep | None = None) -> None:
         self.bundle, self.summary, self.asked = bundle, summary, asked
         self.has_cases = summary.sweep is not None and len(summary.sweep.cases) > 1
-        self.basis = device_basis(bundle, summary)
+        self.span_basis = span_basis(bundle)
+        self.basis = device_basis(bundle, summary, self.span_basis)
         self.groups = kernel_groups(bundle) if summary.kernels.count else []
         self.families = time_shares.coloured(summary.kernels.by_family)
         self.short_names = _labels(summary, self.groups)

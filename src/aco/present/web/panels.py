@@ -11,7 +11,7 @@ from aco.analyze.step_rows import read_step_rows
 from aco.analyze.telemetry import sampled_gpus
 from aco.lab.noise import describe
 from aco.present.web import environment, findings, plots, time_shares
-from aco.present.web.basis import for_each_step, span_basis
+from aco.present.web.basis import for_each_step
 from aco.present.web.charts import Chart
 from aco.present.web.node_counts import node_counts
 from aco.present.web.page_inputs import PageInputs
@@ -182,7 +182,7 @@ def _calls(inputs: PageInputs) -> Content | None:
     tables = inputs.summary.spans, inputs.summary.copies, inputs.summary.runtime_calls
     if not any(totals and totals.top for totals in tables):
         return None
-    return Content({"span_basis": span_basis(inputs.bundle)})
+    return Content({"span_basis": inputs.span_basis})
 
 
 def _telemetry(inputs: PageInputs) -> Content | None:
