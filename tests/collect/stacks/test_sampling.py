@@ -167,6 +167,22 @@ def test_the_loop_of_requests_that_are_on_no_thread_is_sampled(session, backgrou
     assert detokenize.__qualname__ in [own.function for own in session().summary().code.top]
 
 
+def test_a_loop_that_is_held_between_steps_is_sampled_faster():
+    def background_task():
+        time.sleep(0.4)
+
+    async def main():
+        with aco.trace("request"):
+            await asyncio.sleep(0.2)
+        background_task()
+
+    with aco.record(stack_hz=5, sample_hz=0) as recording:
+        asyncio.run(main())
+    rows = samples(recording.session, role="loop")
+    # The routine rate alone would give two.
+    assert sum(background_task.__qualname__ in row["functions"] for row in rows) > 6
+
+
 def run_on_uvloop(coroutine):
     import uvloop
 

@@ -56,8 +56,8 @@ class ExtraCode:
     gil_ns: int = 0
     # The part of its own time in which it held an event loop.
     on_loop_ns: int = 0
-    # These two are of the whole step. For this long, it or whatever held it up is known to have run
-    # or slept, rather than waited for a CPU or the GIL.
+    # These two may overlap the others. For this long beyond their usual time, the places are known
+    # to have run or slept, rather than waited for a CPU or the GIL.
     unhindered_ns: int = 0
     # The part of its own time in which it waited for the GIL, while no one thread kept that.
     in_gil_queue_ns: int = 0
@@ -103,15 +103,17 @@ def find_extra_code(
         for role, own in spent.profiles.items()
     }
     scale = min(excess_ns / max(sum(own.sum() for own in grown.values()), 1), 1)
-    places = []
+    places, unhindered_ns = [], 0.0
     for role, times_ns in grown.items():
         rows = spent.by_role[role]
         noise_ns = _noise_ns(samples, rows, usual_ns) / len(slow)
         least_ns = np.maximum(_NOISE_FACTOR * noise_ns, max(_NAMED_SHARE * excess_ns, _NAMED_NS))
         extra = spent.profiles[role].beyond(common[role])
+        shown_ns = _unhindered_ns(samples, rows) / len(slow) - common[role].by_function()
         for function in largest(times_ns * (times_ns * scale >= least_ns), _SHOWN):
             place = extra.place(function, times_ns[function] * scale)
             places.append(_with_its_thread(samples, place, role, rows, function))
+            unhindered_ns += max(shown_ns[function], 0)
 
     def extra_ns(role: Role, cells: tuple[slice | int, slice | np.ndarray]) -> float:
         own, others = (side[role].times_ns[cells].sum() for side in (spent.profiles, common))
@@ -131,14 +133,15 @@ def find_extra_code(
         loop_ns,
         gil_ns,
         on_loop_ns=round(on_loop_ns * factor),
-        unhindered_ns=round(sum(map(_unhindered_ns, spent.by_role.values())) / len(slow)),
+        unhindered_ns=round(unhindered_ns),
         in_gil_queue_ns=round(own.times_ns[own.wants_gil == 1].sum() / len(slow)),
     )
 
 
-def _unhindered_ns(rows: SampleRows) -> float:
-    """Of the parts of these rows that `times_ns` gives."""
-    return float((np.maximum(rows.unhindered_ns, 0) * ratio(rows.times_ns, rows.lengths)).sum())
+def _unhindered_ns(samples: Samples, rows: SampleRows) -> np.ndarray:
+    """For each function, from the parts of these rows that `times_ns` gives."""
+    times_ns = np.maximum(rows.unhindered_ns, 0) * ratio(rows.times_ns, rows.lengths)
+    return samples.profile(replace(rows, times_ns=times_ns)).by_function()
 
 
 def _divide(samples: Samples, steps: StepTimes, timeouts_ns: np.ndarray) -> _Division:

@@ -23,7 +23,7 @@ _MOST_COMPARED = 2000
 _LEAST_DELAY_NS = 10_000_000
 # These strike whatever code is running. If they explain this much, no code is named.
 _NOT_BY_CODE, _NOT_BY_CODE_SHARE = [*IN_THE_WAY, Cause.GC], 2 / 3
-# Samples that show this much work or sleep beyond a whole usual step settle it.
+# Samples that show this much work or sleep in the code, beyond its usual time, settle it.
 _SHOWN_NS = 10_000_000
 
 
@@ -68,8 +68,9 @@ def is_due_to_code(
     excess_ns = caused_ns.total()
     least_ns = (1 - _NOT_BY_CODE_SHARE) * excess_ns
     by_code_ns = excess_ns - sum(caused_ns[cause.key] for cause in _NOT_BY_CODE)
-    usual_ns = evidence.steps.lengths[slow].mean() - excess_ns
-    if (shown_ns := code.unhindered_ns - caused_ns[Cause.GC.key] - usual_ns) >= _SHOWN_NS:
+    # A collection's time includes the waits for a CPU that it brought with it.
+    shown_ns = code.unhindered_ns * (1 - caused_ns[Cause.GC.key] / max(excess_ns, 1))
+    if shown_ns >= _SHOWN_NS:
         # A thread that is sampled asleep was not waiting for a CPU.
         asleep_ns = code.own_ns[State.WAITING] - code.in_gil_queue_ns
         return bool(max(by_code_ns, shown_ns, asleep_ns) > least_ns)

@@ -249,10 +249,11 @@ void Rounds::finish_ended_steps() {
   }
 }
 
-void Rounds::sample_loop(Address thread, int64_t since_ns) {
+bool Rounds::sample_loop(Address thread, int64_t since_ns) {
   const Sight* sight = threads_.look_at(threads_.at(thread), now_ns_);
-  if (sight && threads_.is_in_callback(*sight, loops_[thread]))
-    sample_bystander(thread, loop_role_, since_ns);
+  if (!sight || !threads_.is_in_callback(*sight, loops_[thread])) return false;
+  sample_bystander(thread, loop_role_, since_ns);
+  return true;
 }
 
 void Rounds::finish() {
@@ -267,8 +268,10 @@ void Rounds::finish() {
   if (waiting_since_ns_ != kNull) sample_busy_threads();
 }
 
-void Rounds::sample_loops(int64_t since_ns) {
-  for (const auto& [thread, context] : loops_) sample_loop(thread, since_ns);
+bool Rounds::sample_loops(int64_t since_ns) {
+  bool is_held = false;
+  for (const auto& [thread, context] : loops_) is_held |= sample_loop(thread, since_ns);
+  return is_held;
 }
 
 void Rounds::sample_all_threads(int64_t since_ns) {

@@ -27,7 +27,8 @@ class Rounds {
   // Samples the threads that the steps of this round may be waiting for.
   void finish();
   // While no step is open: the event loops that steps were on. They may be holding requests up.
-  void sample_loops(int64_t since_ns);
+  // True if one of them is in a callback.
+  bool sample_loops(int64_t since_ns);
   bool knows_loops() const noexcept { return !loops_.empty(); }
   void sample_all_threads(int64_t since_ns);
   // Has threads read anew, within the round.
@@ -61,7 +62,7 @@ class Rounds {
                                             Step* step = nullptr);
   // If the thread is in a step, that step is sampled instead.
   void sample_bystander(Address address, NameId role, int64_t since_ns);
-  void sample_loop(Address thread, int64_t since_ns);
+  bool sample_loop(Address thread, int64_t since_ns);
   void sample_busy_threads();
 
   OwnMemory& memory_;

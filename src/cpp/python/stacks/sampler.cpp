@@ -114,18 +114,25 @@ class Sampler {
     const bool dumps_now =
         (dump_is_asked_ && now >= dumped_ns_ + 10 * dump_cost_ns_) ||
         (dump_is_wished_ && now >= dumped_ns_ + std::max(kSecond, 1000 * dump_cost_ns_));
-    if (dumps_now || is_routine || !steps_.due().empty()) {
+    // Steps may have ceased because a loop is held, while requests wait in their sockets.
+    const bool watches_loops = !steps_.is_active() && rounds_.knows_loops();
+    int64_t loops_due_ns = INT64_MAX;
+    if (!watches_loops) loop_held_since_ns_ = kNull;
+    if (dumps_now || is_routine || watches_loops || !steps_.due().empty()) {
       if (!memory_.open()) {
         writer_.lose("no_descriptor");
       } else if (dumps_now) {
         dump(now);
+      } else if (watches_loops) {
+        loops_due_ns = watch_loops(now);
       } else {
         take_round(now, is_routine);
       }
     }
     if (is_routine) routine_was_ns_ = now;
+    woke_ns_ = now;
     writer_.tend(now);
-    return std::max({std::min(look_at_ns_, steps_.next_due_ns()), rests_until_ns_,
+    return std::max({std::min({look_at_ns_, loops_due_ns, steps_.next_due_ns()}), rests_until_ns_,
                      now + std::min(period_ns_, kMillisecond) / 2});
   }
 
@@ -161,6 +168,20 @@ class Sampler {
       sample(place, now, now - interval_ns, Rounds::Reason::Extra);
     }
     rounds_.finish();
+  }
+
+  // Returns when to look at them again, if that is before the next look.
+  int64_t watch_loops(int64_t now) {
+    rounds_.begin(now, Rounds::Scan::Some);
+    if (!rounds_.sample_loops(std::max(woke_ns_, now - 4 * kLookEvery))) {
+      loop_held_since_ns_ = kNull;
+      return INT64_MAX;
+    }
+    if (loop_held_since_ns_ == kNull) loop_held_since_ns_ = now;
+    const int64_t held_ns = now - loop_held_since_ns_;
+    // The sampler does not park in the middle of a block, unless that has no end.
+    if (held_ns > kLookEvery && held_ns < kLongestRest) active_ns_ = now;
+    return now + scaled(std::max(2 * kShortestPeriod, held_ns / 24), budget_.overdue_stretch());
   }
 
   // A step may be shorter than a sample. Another try takes the step that has its place by then.
@@ -219,6 +240,7 @@ class Sampler {
   CpuBudget budget_;
   std::minstd_rand random_;
   size_t turn_ = 0, wakes_ = 0;
+  int64_t woke_ns_ = 0, loop_held_since_ns_ = kNull;
   int64_t active_ns_ = 0, look_at_ns_ = 0, rests_until_ns_ = 0, routine_at_ns_ = 0,
           routine_was_ns_ = 0;
   // A dump samples every thread. It is asked for from outside, or wished for because of a step.
