@@ -87,7 +87,7 @@ def run(seconds=40):
             timed = shares(json.loads(program.communicate()[0]))
         [folder] = Path(scratch).glob("*/*/")
         own = shares(
-            (row["functions"], row["ns"]) for row in samples(aco.open(folder), role="step")
+            (row["functions"], row["weight_ns"]) for row in samples(aco.open(folder), role="step")
         )
         peer, control = map(shares_in_speedscope, files)
     for part in PARTS:

@@ -316,32 +316,16 @@ def test_the_rows_of_an_overdue_step_tile_it_at_the_default_rate():
     assert in_fault == pytest.approx(step["end_ns"] - step["start_ns"], rel=0.2)
 
 
-@pytest.mark.full
-def test_what_slow_steps_run_before_they_are_found_keeps_its_share():
-    spent = {"early": 0, "late": 0}
-
-    def early():
-        time.sleep(0.01)
-
-    def late(seconds):
-        time.sleep(seconds)
-
-    with aco.record(sample_hz=0) as recording:
-        for index in range(360):
+def test_what_a_step_ran_before_it_was_found_is_not_summed_under_its_later_code():
+    with aco.record(stack_hz=0.01, sample_hz=0) as recording:
+        for seconds in [0.002] * 5 + [0.3]:
             with aco.trace("request"):
-                began = time.monotonic()
-                early()
-                middle = time.monotonic()
-                late(0.05 if index % 3 == 2 else 0)
-            spent["early"] += middle - began
-            spent["late"] += time.monotonic() - middle
-    top = {
-        own.function.rpartition(".")[2]: own.self_ns for own in recording.session.summary().code.top
-    }
-    # Chance is worth about 0.02. The rows' lengths give 0.1 too little.
-    assert top["early"] / (top["early"] + top["late"]) == pytest.approx(
-        spent["early"] / sum(spent.values()), abs=0.06
-    )
+                time.sleep(seconds)
+    step = recording.session.table("steps").sort_by("start_ns").to_pylist()[-1]
+    rows = samples(recording.session, step_id=step["step_id"])
+    # A routine sample is unlikely at that rate, and no step is overdue before 33 ms.
+    assert rows[0]["start_ns"] == step["start_ns"]
+    assert 0 < sum(row["weight_ns"] for row in rows) <= sum(row["ns"] for row in rows) - 33e6
 
 
 def test_code_at_the_address_of_freed_code_has_its_own_name(session):

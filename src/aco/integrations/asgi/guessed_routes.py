@@ -13,7 +13,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 _MOST_TEMPLATES, _MOST_SEGMENTS = 100, 6
-# Bounds on the search for words, which takes some milliseconds once.
+# Bounds on the search for words, which takes up to 0.1 s, once.
 _MOST_OBJECTS, _MOST_MEMBERS, _LONGEST_TEXT = 30_000, 1000, 200
 _WORD = re.compile(r"[\w.-]+")
 # A path with no spaces, or a regular expression for one.
@@ -31,7 +31,7 @@ class GuessedRoutes:
 
     def read_words(self) -> None:
         """Reads them once. Call it before any request, whose path the application may keep."""
-        if self._words is None:
+        if self._words is None and not _is_django(self._app):
             self._words = {word for text in _texts_of(self._app) for word in _WORD.findall(text)}
 
     def find(self, path: str, may_add: bool) -> str | None:
@@ -46,10 +46,14 @@ class GuessedRoutes:
         return template if template in self._templates else None
 
 
+def _is_django(app: object) -> bool:
+    return type(app).__module__.startswith(("django.", "channels."))
+
+
 def _django_route(app: object, path: str) -> list[str] | None:
     """Django's routes are not among its application's objects, but it can be asked."""
     urls = sys.modules.get("django.urls")
-    if not (urls and type(app).__module__.startswith(("django.", "channels."))):
+    if not (urls and _is_django(app)):
         return None
     try:
         return [urls.resolve(path).route]

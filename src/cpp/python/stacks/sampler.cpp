@@ -205,6 +205,8 @@ class Sampler {
                                  : std::max(kShortestPeriod, (now - due_ns) / 12);
       const bool is_worth_it = period < period_ns_ && (step.usual || !is_crowded());
       due_ns = is_worth_it ? now + scaled(period, budget_.overdue_stretch()) : INT64_MAX;
+      // However low the budget, one early sample must not be its last.
+      if (is_worth_it && now < step.overdue_at_ns) due_ns = std::min(due_ns, step.overdue_at_ns);
     }
     // What stays the same is sampled less and less often, and so is a step that is stuck.
     const int64_t stalled_ns = now - step.progressed_ns;
