@@ -90,7 +90,9 @@ def _test(
 
 def _is_plain(pair: _Runs) -> bool:
     """Whether each run is a process of its own, and all had the same traffic."""
-    runs = pair[0] + pair[1]
+    if len(runs := pair[0] + pair[1]) == 2:
+        # One run a side is inconclusive in any case.
+        return True
     processes = [run.process for run in runs if run.process]
     if len(set(processes)) < len(processes):
         before, now = ([run.process for run in side if run.process] for side in pair)

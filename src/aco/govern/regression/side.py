@@ -26,6 +26,8 @@ from aco.store.kinds import policy_of
 
 # Breaking down is the slow part, so it is done for the newest sessions and the costliest names.
 _BROKEN_DOWN_SESSIONS, _BROKEN_DOWN_NAMES = 9, 20
+# Among this many names, the twentieth has too little of the time to be worth it.
+_MANY_NAMES, _BROKEN_DOWN_OF_MANY = 1000, 5
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,9 @@ def side_of_sessions(bundles: Sequence[Bundle]) -> Side:
         if bundle.metadata.interrupted or bundle.metadata.status == "interrupted":
             warnings.append(f"{bundle.metadata.id} was interrupted")
     for bundle, by_name in used[-_BROKEN_DOWN_SESSIONS:]:
-        names = list(by_name)[:_BROKEN_DOWN_NAMES]
+        names = list(by_name)[
+            : _BROKEN_DOWN_NAMES if len(by_name) < _MANY_NAMES else _BROKEN_DOWN_OF_MANY
+        ]
         each = zip(names, measure_each([by_name[name] for name in names]), strict=True)
         medians_ns = {name: median_ns for name, ((_, median_ns, *_), _) in each}
         for name, breakdown in break_down(bundle, medians_ns).items():
@@ -128,9 +132,14 @@ def side_of_durations(by_name: Mapping[str, Sequence[Durations]]) -> Side:
 
 def _measured(sets: Sequence[Sequence[Durations]]) -> list[tuple[Figures, list[Run]]]:
     """For each set of runs, the values of its `Latencies`, and the figures of each run."""
-    runs = iter(runs_of([*chain.from_iterable(sets)]))
-    each = zip(measure_each(sets), sets, strict=True)
-    return [(figures, [*islice(runs, len(own))]) for (figures, _), own in each]
+    runs = runs_of([*chain.from_iterable(sets)])
+    if len(runs) == len(sets):
+        # Each set is one run, and has that run's figures.
+        return [
+            ((own.count, own.median_ns, own.mad_ns, own.p99_ns, own.mean_ns), [own]) for own in runs
+        ]
+    each, remaining = zip(measure_each(sets), sets, strict=True), iter(runs)
+    return [(figures, [*islice(remaining, len(own))]) for (figures, _), own in each]
 
 
 def _on_device(runs: Sequence[Durations]) -> tuple[GpuTimeSource | None, list[Durations]]:

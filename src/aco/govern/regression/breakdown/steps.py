@@ -1,6 +1,7 @@
 """Choosing a session's typical steps, and building their breakdown."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +14,7 @@ from aco.analyze.time_lost.losses import tally
 from aco.analyze.time_lost.spending import spending_of
 from aco.arrays.columns import by_text, narrow_durations_ns
 from aco.arrays.ids import IdSet
-from aco.arrays.integers import batches, integers, narrow_integers, stable_order
+from aco.arrays.integers import batches, integers, narrow_integers, stable_order, with_columns
 from aco.govern.regression.breakdown import host_code, kernels, nodes
 from aco.govern.regression.breakdown.functions import code_of
 from aco.govern.regression.breakdown.parts import Breakdown, BreakdownBasis, Part, bounded, scaled
@@ -29,6 +30,7 @@ _NAMED_SHARE = 0.2
 _ALIKE = 0.2
 # The mean time on a CPU is taken from at most this many steps.
 _MOST_AVERAGED = 20_000
+_MOST_HELD_SPANS = 1 << 18
 
 
 def break_down(bundle: Bundle, medians_ns: Mapping[str, float]) -> dict[str, Breakdown]:
@@ -100,6 +102,21 @@ class _Session:
             yield name, (typical(profiled & has_kernels), typical(timed))
 
     @cached_property
+    def _with_spans(self) -> Bundle:
+        """The session with only the typical steps' spans, if few, to save a pass per name."""
+        if len(self.typical) < 2:
+            return self._bundle
+        chosen = IdSet(integers(timed, "step_id") for _, timed in self.typical.values())
+        kept = [conform("spans", pa.table({}))]
+        for piece in self._bundle.pieces("spans", kept[0].column_names):
+            own = piece.filter(chosen.holds(integers(piece, "step_id")))
+            kept.append(with_columns(own, name=own["name"].cast(pa.string()).dictionary_encode()))
+            if sum(map(len, kept)) > _MOST_HELD_SPANS:
+                return self._bundle
+        spans = pa.concat_tables(kept).combine_chunks()
+        return replace(self._bundle, held={**self._bundle.held, "spans": spans})
+
+    @cached_property
     def _devices(self) -> kernels.Devices:
         return kernels.Devices(self._bundle, on_devices(self._kernels))
 
@@ -152,7 +169,7 @@ class _Session:
             return "kernels", parts
         if name != WHOLE_TRACE:
             steps = self.typical[name][1]
-        return host_code.host_parts(self._bundle, steps, self._lost, step_ns, work_ns)
+        return host_code.host_parts(self._with_spans, steps, self._lost, step_ns, work_ns)
 
     def _host_causes(
         self, name: str, step_ns: float
