@@ -124,6 +124,23 @@ def test_a_diff_lists_the_costliest_and_the_worst_names_and_counts_the_rest(monk
     assert "Not shown: 82 more names (" in printed(print_verdict, found)
 
 
+def test_new_stalls_of_a_cheap_name_are_not_crowded_out_by_noisy_names(monkeypatch):
+    def side(level, stall):
+        by_name = {
+            f"noisy{number}": [Durations(np.full(20, level * ns)) for ns in (1e6, 2e6, 3e6)]
+            for number in range(12)
+        }
+        by_name["stalled"] = [Durations(np.append(np.full(19, 1000.0), 1000 * stall))] * 3
+        return side_of_durations(by_name)
+
+    monkeypatch.setattr(screening, "_COSTLIEST", 3)
+    for module in (screening, comparison):
+        monkeypatch.setattr(module, "MOST_LISTED", 8)
+    found = comparison.compare_sides(side(1, 1), side(1.02, 21))
+    assert (found.name, found.verdict, found.statistic) == ("stalled", "regression", "mean")
+    assert found.delta_pct == pytest.approx(100)
+
+
 def test_a_baseline_of_very_many_names_is_read_back_whole():
     side = varied_side(0, 400, {})
     side.steps['a "naïve" name'] = side.steps["n0"]

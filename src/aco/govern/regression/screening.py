@@ -31,11 +31,13 @@ def screen(pairs: Sequence[_Pair], tolerance_pct: float) -> tuple[list[int], dic
     """
     paced = np.array([is_paced_by_gpu(base) or is_paced_by_gpu(new) for base, new in pairs])
     on_host = [(base.runs, new.runs) for base, new in pairs]
-    outcomes, changes, is_sure = _test(on_host, tolerance_pct, len(pairs) * (1 + paced))
+    outcomes, changes, is_sure, stalls = _test(on_host, tolerance_pct, len(pairs) * (1 + paced))
     if len(rows := np.flatnonzero(paced)):
         chosen = [pairs[row] for row in rows.tolist()]
         at_pace = [(_at_its_pace(base), _at_its_pace(new)) for base, new in chosen]
-        found, own, sure = _test(at_pace, tolerance_pct, np.full(len(rows), 2 * len(pairs)))
+        tests = np.full(len(rows), 2 * len(pairs))
+        found, own, sure, own_stalls = _test(at_pace, tolerance_pct, tests)
+        stalls[rows] |= own_stalls
         by_host = _severities(outcomes[rows], changes[rows]) > _severities(found, own)
         outcomes[rows] = np.where(by_host, outcomes[rows], found)
         changes[rows] = np.where(by_host, changes[rows], own)
@@ -43,7 +45,9 @@ def screen(pairs: Sequence[_Pair], tolerance_pct: float) -> tuple[list[int], dic
     is_unknown = np.array([bool(base.unknown_pace or new.unknown_pace) for base, new in pairs])
     looks_slower = outcomes == _REGRESSION
     outcomes[~is_sure | (is_unknown & ~looks_slower)] = _INCONCLUSIVE
-    order = np.lexsort((-changes, ~looks_slower, outcomes, np.arange(len(pairs)) >= _COSTLIEST))
+    # Of the inconclusive, those come first that a full verdict may yet show to have regressed.
+    is_cheap = np.arange(len(pairs)) >= _COSTLIEST
+    order = np.lexsort((-changes, is_sure, ~stalls, ~looks_slower, outcomes, is_cheap))
     rest = Counter(outcomes[order[MOST_LISTED:]].tolist())
     return sorted(order[:MOST_LISTED].tolist()), {
         WORST_FIRST[own]: rest[own] for own in sorted(rest)
@@ -64,8 +68,12 @@ def _severities(outcomes: np.ndarray, changes_pct: np.ndarray) -> np.ndarray:
 
 def _test(
     pairs: Sequence[_Runs], tolerance_pct: float, tests: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each pair's outcome and change in percent, and whether that outcome would be its verdict."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each pair's outcome and change in percent.
+
+    Also returns whether that outcome would be its verdict, and whether its new runs stall more.
+    """
+    stalls = np.empty(len(pairs), np.int64)
     outcomes, changes = np.empty(len(pairs), np.int64), np.empty(len(pairs))
     is_sure = np.array([*map(_is_plain, pairs)])
     sides = [*zip(*pairs, strict=True)]
@@ -84,8 +92,8 @@ def _test(
         medians = tuple(np.where(own > 0, own, 1) for own in medians)
         found = compare_runs(medians, tolerance_pct, tests[rows], fast)
         outcomes[rows], changes[rows] = found.outcomes, found.delta_pct
-        is_sure[rows] &= stalls_of(medians, means, steps) == 0
-    return outcomes, changes, is_sure
+        stalls[rows] = stalls_of(medians, means, steps)
+    return outcomes, changes, is_sure & (stalls == 0), stalls > 0
 
 
 def _is_plain(pair: _Runs) -> bool:
