@@ -152,6 +152,16 @@ def test_past_its_limit_of_durations_a_listing_has_its_percentiles_from_histogra
     assert step.median_ns == pytest.approx(np.median(durations), rel=0.008)
 
 
+def test_a_listing_survives_the_size_cap_removing_every_ended_step(capped, monkeypatch):
+    monkeypatch.setattr(tallies, "_FEWEST_BYTES", 0)
+    serve(10)
+    assert listed(for_listing=True).steps[0].count == 10
+    with aco.trace("long"):
+        serve(3500)
+        entry = listed(for_listing=True)
+    assert (entry.status, entry.steps) == ("recording", [])
+
+
 def test_a_tally_has_the_kernels_totals_and_each_gpu_once():
     kernels = {"name": ["gemm", "add", "gemm"], "start_ns": [0, 10, 20], "end_ns": [7, 12, 29]}
     part = SimpleNamespace(rows=lambda end_ns: [("kernels", conform("kernels", pa.table(kernels)))])

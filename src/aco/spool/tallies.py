@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from aco.arrays.columns import durations_ns
+from aco.arrays.columns import durations_ns, total
 from aco.spool.outcome import with_state
 from aco.spool.rollups import Rollups
 from aco.spool.segments import ProcessSpool, open_segment
@@ -95,7 +95,7 @@ def _up_to_date(saved: Saved, files: list[ProcessFiles], end_ns: int | None) -> 
         pieces[name].insert(0, rows.filter(pc.is_in(rows["segment"], pa.array(keys, pa.int64()))))
     tallies = {name: pa.concat_tables(own).combine_chunks() for name, own in pieces.items()}
     tallies["segments"] = pa.table({"segment": keys, "last_batch": [*map(last_batches.get, keys)]})
-    if "rollups" in tallies and pc.sum(tallies["rollups"]["count"]).as_py() > _MOST_DURATIONS:
+    if "rollups" in tallies and (total(tallies["rollups"], "count") or 0) > _MOST_DURATIONS:
         tallies.pop("durations", None)
     saved.write(_SAVED_AS, _serialized(tallies))
     return tallies
