@@ -3,6 +3,7 @@ import os
 import shutil
 import sys
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -84,6 +85,22 @@ def test_a_calibration_other_code_or_damage_has_it_computed_again(folder, analys
     file.unlink()
     os.mkfifo(file)
     assert computed_again()
+
+
+def test_a_process_that_outlives_an_upgrade_saves_nothing_for_the_new_code(tmp_path, monkeypatch):
+    def as_process_loaded_at(time_ns):
+        monkeypatch.setattr(saved, "_LOADED_NS", time_ns)
+        monkeypatch.setattr(saved, "_code_state", cache(saved._code_state.__wrapped__))
+        return saved.Saved(tmp_path, None)
+
+    (library := tmp_path / "upgraded.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(saved, "_LIBRARIES", ["upgraded"])
+    upgraded_ns = library.stat().st_ctime_ns
+    as_process_loaded_at(upgraded_ns - 1).write("summary", b"old")
+    assert as_process_loaded_at(upgraded_ns + 10**9).read("summary") is None
+    as_process_loaded_at(upgraded_ns + 10**9).write("summary", b"new")
+    assert as_process_loaded_at(upgraded_ns + 10**10).read("summary") == b"new"
 
 
 def test_what_comes_with_a_session_or_from_another_user_is_not_trusted(folder):

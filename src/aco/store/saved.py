@@ -9,6 +9,7 @@ docs/internals/saved-results.md has the rules. This module needs no pyarrow.
 import hashlib
 import os
 import stat
+import time
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from aco.store.session_layout import METADATA_FILE
 # Their releases can change a result, or how it is printed.
 _LIBRARIES = ("numpy", "pyarrow", "rich", "scipy")
 _MOST_CACHED_FILES = 300
+_LOADED_NS = time.time_ns()
 
 
 def cache_home() -> Path:
@@ -44,7 +46,10 @@ def _code_state() -> str:
     for folder, inner, names in os.walk(Path(__file__).parent.parent):
         inner[:] = [name for name in inner if name != "__pycache__"]
         files += [f"{folder}/{name}" for name in names]
-    return repr([file_state(file) for file in sorted(files)])
+    states = [file_state(file) for file in sorted(files)]
+    # After an upgrade under a running process, the files are not the code that it runs.
+    is_outdated = max(state[-1] for state in states) > _LOADED_NS
+    return repr((states, is_outdated and _LOADED_NS))
 
 
 @dataclass(frozen=True)
