@@ -196,3 +196,12 @@ def test_slices_that_never_end_are_limited():
     begin = Trace(packet=[event(BEGIN, "hip_api", "hipFree", 1)]).SerializeToString()
     with pytest.raises(AcoError, match="512 MiB of names, tracks, and slices"):
         read(trace() + begin * 2_100_000)
+
+
+def test_an_event_whose_counter_has_a_huge_name_is_damaged():
+    kernels = [
+        event(BEGIN, "kernel_dispatch", "k", 1, begin_ns=1, end_ns=2, **{"c" * size: 1.0})
+        for size in (1024, 1025)
+    ]
+    reading = read(trace(*kernels))
+    assert (reading.rows["kernel_counters"], reading.unreadable) == (1, 1)

@@ -21,6 +21,8 @@ constexpr uint64_t kClockSnapshot = bytes_tag(6), kTrackEvent = bytes_tag(11),
 constexpr uint64_t kSliceBegin = 1, kSliceEnd = 2, kInstant = 3, kCounterSample = 4;
 
 constexpr size_t kMaxHeldBytes = 512 << 20;
+// Each counter copies its name, which the file need only refer to. An event past these is damaged.
+constexpr size_t kMaxCounters = 1 << 16, kMaxCounterNameBytes = 1024;
 // About what an entry of a hash table takes, beside its value.
 constexpr size_t kEntryBytes = 48;
 // A process is its threads' parent, and a damaged track can be its own.
@@ -281,8 +283,11 @@ bool Packets::take_annotation(const Sequence& sequence, std::string_view annotat
       slice_.set(key, value.integer());
       break;
     case double_tag(5):
+      if (known) name = known->text;
+      if (name.size() > kMaxCounterNameBytes || slice_.counters.size() == kMaxCounters)
+        return false;
       slice_.set(key, kNull);
-      slice_.counters.emplace_back(known ? known->text : name, value.real());
+      slice_.counters.emplace_back(name, value.real());
       break;
     case bytes_tag(6):
       slice_.set(key, value.bytes);
