@@ -1,11 +1,16 @@
 """A slow step is one that is slow for its phase and size, and says which attribute stood out."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from support.sampled_stacks import PREDICT, Sampled
 from support.scheduling import MS, summary_of, timed, totals
 
+from aco.analyze.like_steps import read_sizes
 from aco.present.words.code import standing_out
+from aco.store.bundle import Bundle
+from aco.store.conform import conform
+from aco.store.metadata import Metadata
 
 
 def slowest(steps):
@@ -36,6 +41,13 @@ def test_a_long_answer_is_not_slow(key):
     counts = [*np.random.default_rng(0).integers(5, 60, 80).tolist(), 2000]
     [step] = slowest([*((3 + 2 * count, {key: count}) for count in counts), (150, {key: 20})])
     assert (step.median_ns, step.standing_out) == (pytest.approx(43 * MS, rel=0.02), [])
+
+
+def test_steps_without_an_id_do_not_get_the_tokens_of_unknown_steps():
+    tokens = pa.table({"step_id": [1, 9], "count": [2, 500]})
+    bundle = Bundle(None, Metadata("tokens", "recording"), {"tokens": tokens})
+    sizes = read_sizes(bundle, conform("steps", pa.table({"step_id": [1, None, None]})))
+    assert (sizes.keys, sizes.values.tolist()) == (["output_tokens"], [[2], [0], [0]])
 
 
 def usual_steps():

@@ -91,6 +91,8 @@ def _token_counts(bundle: Bundle, ids: np.ndarray) -> np.ndarray:
     for tokens in bundle.pieces("tokens", ["step_id", "count"]):
         rows = index.rows_of(integers(tokens, "step_id"))
         np.add.at(counts, rows, tokens["count"].fill_null(0).to_numpy())
+    # The last entry has taken the tokens of other steps, and is also that of a step without an id.
+    counts[-1] = 0
     return counts[index.rows_of(ids)] if index.has_repeats else counts[:-1]
 
 
