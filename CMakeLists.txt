@@ -26,8 +26,8 @@ endif()
 if(ACO_MANYLINUX)
   include(cmake/manylinux/manylinux.cmake)
 endif()
-# -O3 takes half as long again to compile as -O2, so it is kept for the hot path and for loops over
-# records. Most of the rest waits for the kernel, and bindings only convert arguments.
+# -O3 is the slowest to compile, so it is kept for the hot path and for loops over records.
+# Most of the rest waits for the kernel, and bindings only convert arguments.
 function(optimise_less level)
   foreach(target IN LISTS ARGN)
     target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:${level}>)

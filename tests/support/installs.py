@@ -94,8 +94,8 @@ class Shell:
             timeout=1800,
         )
         assert result.returncode in statuses, f"{line}\n{result.stdout}"
-        assert "Traceback" not in result.stdout
-        assert "internal error" not in result.stdout
+        assert "Traceback" not in result.stdout, result.stdout
+        assert "internal error" not in result.stdout, result.stdout
         return result.stdout
 
     def python(self, source, interpreter="python"):

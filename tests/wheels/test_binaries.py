@@ -2,6 +2,7 @@
 
 import platform
 import re
+import shutil
 import sys
 import textwrap
 import zipfile
@@ -32,6 +33,18 @@ with aco.record(probes=False):
     print("waits" if time.process_time() - idle < 0.5 else "spins")
 """
 HOTTEST = "import aco; print(aco.open('latest').summary().code.top[0].function)"
+# Only asyncio's list of tasks leads to a step that is suspended.
+AWAITS = """
+import asyncio, aco
+
+async def handle():
+    with aco.trace("request"):
+        await asyncio.sleep(3)
+
+with aco.record(probes=False) as recording:
+    asyncio.run(handle())
+print(["sleep", "handle"] in recording.session.table("stacks")["functions"].to_pylist())
+"""
 # Prints whether any timed wait of aco's threads is by the wall clock.
 WAITS = """
 import pathlib, platform, time, aco
@@ -101,6 +114,14 @@ def test_it_installs_with_no_compiler_and_runs_the_demo_and_reads_stacks(version
         shell = Shell(environment)
         assert "report.html" in shell("aco demo --runs=1 --iterations=20")
         assert (shell.python(SAMPLED), shell.python(HOTTEST)) == ("waits\n", "spin\n")
+
+
+def test_it_finds_tasks_in_python_3_14_0_whose_threads_state_is_shorter():
+    need(shutil.which("micromamba"), "micromamba")
+    first = Path("python").absolute()
+    run(["micromamba", "create", "-qy", "-p", first, "-c", "conda-forge", "python=3.14.0=*_cp314"])
+    with installed("3.14", python=first / "bin/python") as environment:
+        assert Shell(environment).python(AWAITS) == "True\n"
 
 
 @pytest.fixture(scope="module")

@@ -41,7 +41,9 @@ void aco_describe_layout(PyInterpreterState* interpreter, struct AcoLayout* layo
 
 #if PY_VERSION_HEX >= 0x030E0000
   layout->frame_stack_top = offsetof(_PyInterpreterFrame, stackpointer);
-  layout->thread_tasks = offsetof(_PyThreadStateImpl, asyncio_tasks_head);
+  // It follows the public part of a thread's state, which has grown since 3.14.0.
+  layout->thread_tasks = offsetof(_PyThreadStateImpl, asyncio_tasks_head) - sizeof(PyThreadState) +
+                         _PyRuntime.debug_offsets.thread_state.size;
 #else
   layout->frame_stack_top = offsetof(_PyInterpreterFrame, stacktop);
   layout->thread_tasks = 0;
