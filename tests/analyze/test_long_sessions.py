@@ -82,5 +82,6 @@ def test_a_report_s_memory_does_not_grow_with_its_spans():
         finally:
             tracemalloc.stop()
 
-    shorter, longer = (peak_bytes(built("long-steps", rows)) for rows in (1_000_000, 2_500_000))
-    assert longer - shorter < 8 * 1_500_000
+    # At a million spans the peak has not yet levelled off.
+    shorter, longer = (peak_bytes(built("long-steps", rows)) for rows in (2_500_000, 5_000_000))
+    assert longer - shorter < 4 * 2_500_000
