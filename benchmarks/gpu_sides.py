@@ -17,6 +17,8 @@ PROFILER, GRAPHS_CLOSED, GRAPHS_OPEN = "torch.profiler", "graph-level closed", "
 SIDES = [ABSENT, CONTROL, DEFAULT, CLOSED, OPEN, EVERY_KERNEL, PROFILER, GRAPHS_CLOSED, GRAPHS_OPEN]
 BLOCK_SECONDS = 0.03
 PAIRED_BLOCK_SECONDS, PAIRED_SECONDS = 0.003, 0.2 if is_rehearsal() else 1.5
+# With fewer, no interval of order statistics reaches 95%.
+FEWEST_ROUNDS = 6
 # The start-up allowance is half a second, and a launch is charged 6 µs or more.
 LAUNCHES_THAT_SPEND_THE_CREDIT = 100_000
 _SETTINGS = {
@@ -96,7 +98,7 @@ class _Worker:
         scopes = dict.fromkeys([ABSENT, CONTROL], contextlib.nullcontext) | {DEFAULT: aco.trace}
         infer, order, rounds = self._models[model], random.Random(0), []
         end = time.perf_counter() + PAIRED_SECONDS
-        while time.perf_counter() < end:
+        while len(rounds) < FEWEST_ROUNDS or time.perf_counter() < end:
             rounds.append(
                 {
                     side: time_steps(infer, PAIRED_BLOCK_SECONDS, scopes[side], model)

@@ -10,6 +10,7 @@ from benchmarks.gpu_sides import (
     CONTROL,
     DEFAULT,
     EVERY_KERNEL,
+    FEWEST_ROUNDS,
     GRAPHS_CLOSED,
     GRAPHS_OPEN,
     MODELS,
@@ -22,8 +23,6 @@ MOST_DEFAULT_PERCENT = 1
 MOST_GPU_TIME_PERCENT = 5
 # The only model that keeps its stream busy. The others leave gaps, which events include.
 BUSY_MODEL = "resnet"
-# With fewer, no interval of order statistics reaches 95%.
-_FEWEST_ROUNDS = 6
 
 
 def _ratios(rounds, side, base):
@@ -34,7 +33,7 @@ def _ratios(rounds, side, base):
 def effect_of(rounds, side, base):
     """The change in latency, in percent. None if too few rounds have both sides."""
     ratios = _ratios(rounds, side, base)
-    return change_of(ratios) if len(ratios) >= _FEWEST_ROUNDS else None
+    return change_of(ratios) if len(ratios) >= FEWEST_ROUNDS else None
 
 
 def direction(effect, control):

@@ -163,7 +163,7 @@ def test_the_whole_recipe_records_a_table_with_and_without_the_daemon(source, mo
     ]
     # Without optimisation, which would take several times as long.
     run([cmake, "-GNinja", "-S", source, "-B", build, "-DACO_WERROR=ON", *options])
-    targets = ["_native", "_engine", "aco-probes"]
+    targets = ["_native", "_engine", "_traces", "aco-probes"]
     run([cmake, "--build", build, "--target", *targets], timeout=1200)
     python = install(source, build)
     run(

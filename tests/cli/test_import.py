@@ -41,7 +41,8 @@ def test_an_imported_session_is_an_ordinary_one():
     assert sum(summary["kernels"]["by_library"].values()) == total_ns
     assert "MI300X" in run([*ACO, "show", summary["path"]]).stdout
     assert "Top kernels" in Path(aco_json("report", summary["path"])["report"]).read_text()
-    assert not list(Path(summary["path"]).glob(".*"))
+    hidden = {path.name for path in Path(summary["path"]).glob(".*")}
+    assert hidden == {".saved-summary", ".saved-text"}
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def _hip():
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not library.exists():
             flags = ["-std=c++17", "-O2", "-shared", "-fPIC", "-pthread", "-D__HIP_PLATFORM_AMD__"]
-            files = ["-isystem", rocm._headers(), source, runtime, "-o", folder / "partial"]
+            files = ["-isystem", rocm.headers(), source, runtime, "-o", folder / "partial"]
             subprocess.run(["c++", *flags, *files, f"-Wl,-soname,{library.name}"], check=True)
             (folder / "partial").rename(library)
     return library
