@@ -142,7 +142,7 @@ pybind11_add_module(_engine NO_EXTRAS src/cpp/python/engine_module.cpp)
 target_link_libraries(_engine PRIVATE aco_samplers)
 
 optimise_less(-O2 aco_engine aco_samplers aco_probes aco-probes aco_stacks)
-optimise_less(-O1 _engine _traces)
+optimise_less(-O1 _engine)
 install(TARGETS _native _traces _engine DESTINATION aco)
 
 include(cmake/notices.cmake)

@@ -85,7 +85,7 @@ def _loading_meanwhile(progress: Progress, as_json: bool) -> Iterator[Progress]:
 
 
 def _load_the_rest(as_json: bool) -> None:
-    for name in ("aco.ingest.merge.tables", "pyarrow.acero", "aco.api.session"):
+    for name in ("aco.ingest.merge.tables", "pyarrow.acero", "numpy.ma", "aco.api.session"):
         import_module(name)
     import_module("aco.api.result_files")
     from aco.analyze.fingerprints import rules
