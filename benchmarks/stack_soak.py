@@ -89,7 +89,8 @@ def check(python, lake):
     rows, torn = [], 0
     for folder in lake.glob("*/*/"):
         session = aco.open(folder)
-        rows += samples(session)
+        # A sample that says that it saw nothing names no code.
+        rows += [row for row in samples(session) if row["frames"][0][1]]
         torn += (
             session.summary().completeness.dropped_by_table.get("stack_samples", {}).get("torn", 0)
         )

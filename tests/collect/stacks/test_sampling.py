@@ -384,3 +384,26 @@ def test_loops_that_are_faster_than_a_reading_give_no_call_that_they_do_not_make
     }
     assert {callee for callee, _ in calls} >= {"items", "first", "second"}
     assert [call for call in calls if call[0] != call[1]] == []
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("count", [150_000, 40_000])
+def test_short_sleeps_keep_their_share_on_a_cpu_that_the_sampler_shares(count):
+    program = f"""
+        import os
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+        def work(): sum(range({count}))
+        def rest(): time.sleep(0.001)
+        spent = dict.fromkeys([work, rest], 0)
+        with aco.record(stack_hz=60, sample_hz=0, probes=False):
+            while sum(spent.values()) < 15:
+                with aco.trace():
+                    for part in spent:
+                        began = time.monotonic()
+                        part()
+                        spent[part] += time.monotonic() - began
+        print(spent[rest] / sum(spent.values()))
+    """
+    expected = float(run_program(program).stdout)
+    top = {own.function: own.self_ns for own in only_session().summary().code.top}
+    assert top["rest"] / sum(top.values()) == pytest.approx(expected, abs=0.1)

@@ -15,11 +15,23 @@
 namespace aco::stacks {
 namespace {
 
-bool read_start(int32_t tid, const char* name, char (&text)[128]) {
+template <size_t kSize>
+bool read_start(int32_t tid, const char* name, char (&text)[kSize]) {
   const Fd file = Fd::open("/proc/self/task/" + std::to_string(tid) + name, O_RDONLY);
   const ssize_t size = file ? pread(file.get(), text, sizeof text - 1, 0) : -1;
   if (size > 0) text[size] = '\0';
   return size > 0;
+}
+
+// When the scheduler last charged the thread for CPU time, by that CPU's own clock.
+std::optional<int64_t> last_ran_ns(int32_t tid) {
+  char text[256];
+  char* line = read_start(tid, "/sched", text) ? std::strstr(text, "\nse.exec_start") : nullptr;
+  char* figure = line ? std::strchr(line, ':') : nullptr;
+  if (!figure) return std::nullopt;
+  const int64_t whole_ms = std::strtoll(figure + 1, &figure, 10);
+  if (*figure != '.') return std::nullopt;
+  return whole_ms * kMillisecond + std::strtoll(figure + 1, nullptr, 10);
 }
 
 }  // namespace
@@ -43,6 +55,18 @@ std::optional<Activity> activity_of(int32_t tid) {
   const char* name_end = read_start(tid, "/stat", text) ? std::strrchr(text, ')') : nullptr;
   if (!name_end) return std::nullopt;
   return Activity{std::strncmp(name_end, ") R", 3) == 0, std::nullopt};
+}
+
+bool took_cpu_from(int32_t tid, int64_t woke_ns) {
+  constexpr int64_t kLongestSwitchNs = 50'000;
+  // Reading its CPU clock has the scheduler charge this thread now.
+  read_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+  const int64_t awake_ns = boot_ns() - woke_ns;
+  const auto own_ns = last_ran_ns(static_cast<int32_t>(syscall(SYS_gettid)));
+  const auto other_ns = own_ns ? last_ran_ns(tid) : std::nullopt;
+  if (!other_ns) return false;
+  const int64_t switch_ns = *own_ns - awake_ns - *other_ns;
+  return switch_ns > -kLongestSwitchNs / 10 && switch_ns < kLongestSwitchNs;
 }
 
 }  // namespace aco::stacks

@@ -20,4 +20,8 @@ struct Activity {
 // Empty if /proc does not tell.
 std::optional<Activity> activity_of(int32_t tid);
 
+// Whether this thread, which has run since `woke_ns`, got its CPU because that one fell asleep.
+// False if /proc does not tell.
+bool took_cpu_from(int32_t tid, int64_t woke_ns);
+
 }  // namespace aco::stacks

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include "collectors/stacks/thread_activity.hpp"
+
 namespace aco::stacks {
 namespace {
 
@@ -32,8 +34,9 @@ Rounds::Rounds(OwnMemory& memory, OpenSteps& steps, SampleWriter& writer, uint64
       gil_role_(writer.name("gil")),
       other_role_(writer.name("other")) {}
 
-void Rounds::begin(int64_t now_ns, Scan scan) {
+void Rounds::begin(int64_t now_ns, Scan scan, int64_t late_ns) {
   now_ns_ = now_ns;
+  late_ns_ = late_ns;
   since_ns_ = waiting_since_ns_ = kNull;
   wanted_loops_.clear();
   has_read_pools_ = false;
@@ -123,6 +126,31 @@ std::optional<StackSampleRecord> Rounds::make_row(const Reading& reading, NameId
   return row;
 }
 
+// On a CPU that it shares with a thread, the sampler often has to wait until that sleeps. Such a
+// sample was due while the thread ran, so its weight goes to the next that finds it running.
+void Rounds::move_weight_off_new_sleep(Thread& thread, const Sight& sight, StackSampleRecord& row) {
+  constexpr int64_t kPromptWakeNs = 150'000, kMostSamplesOwed = 8;
+  if (row.weight_ns == 0) return;
+  const bool has_run = std::exchange(thread.weighed_cpu_ns, sight.cpu_ns) != sight.cpu_ns;
+  if (sight.state == State::Running) {
+    // A thread that has only just been woken is still in its sleep.
+    if (sight.stack_id != thread.sleep_stack_id) row.weight_ns += std::exchange(thread.owed_ns, 0);
+    return;
+  }
+  if (!has_run || late_ns_ <= kPromptWakeNs || !took_cpu_from(sight.tid, now_ns_)) return;
+  thread.sleep_stack_id = sight.stack_id;
+  if (thread.owed_ns < kMostSamplesOwed * row.weight_ns) {
+    thread.owed_ns += std::exchange(row.weight_ns, 0);
+    return;
+  }
+  // It runs too briefly ever to be seen running.
+  static const StackFunctionRecord unseen = describe_function("(running, but not seen)", "");
+  if (const int64_t id = writer_.add_stack({{&unseen, 0}}, now_ns_); id != kNull) {
+    row.stack_id = id;
+    row.state = states_[static_cast<size_t>(State::Running)];
+  }
+}
+
 bool Rounds::sample(Step& step, int64_t since_ns, Reason reason) {
   if (step.sampled_ns == now_ns_) return true;
   std::optional<python::Node> node;
@@ -184,6 +212,7 @@ void Rounds::write_rows(Step& step, const python::Node& node, const std::vector<
     if (reading.sight->scope.step_id == step.id) row->span_id = reading.sight->scope.span_id;
     row->stalled_ns = now_ns_ - step.progressed_ns;
     row->weight_ns = now_ns_ > step.overdue_at_ns ? overdue_ns(*row, step) : weight_ns;
+    if (reading.thread) move_weight_off_new_sleep(*reading.thread, *reading.sight, *row);
     if (is_late) {
       step.last_row = row;
       step.last_thread = reading.thread ? reading.thread->address : 0;

@@ -16,7 +16,8 @@ class Rounds {
 
   // How many threads to check for steps' contexts: some, all if that is affordable, or all.
   enum class Scan { Some, Eager, All };
-  void begin(int64_t now_ns, Scan scan);
+  // `late_ns` is how long after its time the sampler woke.
+  void begin(int64_t now_ns, Scan scan, int64_t late_ns = 0);
   // A dump gives a step from aco.begin its thread's stack even if it is one of many.
   enum class Reason { Routine, Extra, Dump };
   // A sample of a step that is on time and has no rows reaches back to `since_ns`. False if the
@@ -60,6 +61,7 @@ class Rounds {
   // Empty if the thread's rows already cover this time.
   std::optional<StackSampleRecord> make_row(const Reading& reading, NameId role, int64_t since_ns,
                                             Step* step = nullptr);
+  void move_weight_off_new_sleep(Thread& thread, const Sight& sight, StackSampleRecord& row);
   // If the thread is in a step, that step is sampled instead.
   void sample_bystander(Address address, NameId role, int64_t since_ns);
   bool sample_loop(Address thread, int64_t since_ns);
@@ -85,7 +87,7 @@ class Rounds {
   int64_t scanned_ns_ = 0, thorough_at_ns_ = 0;
 
   // Of this round.
-  int64_t now_ns_ = 0;
+  int64_t now_ns_ = 0, late_ns_ = 0;
   Address gil_holder_ = 0;
   Sight suspended_;
   bool has_read_pools_ = false;

@@ -56,7 +56,7 @@ class Sampler {
     }
     restart_routine(active_ns_ = boot_ns());
     for (uint32_t wakes; wakes = signals.wakes, !recorder_.stopping() && !is_finalizing();) {
-      const int64_t next_ns = wake();
+      const int64_t next_ns = wake_at_ns_ = wake();
       if (next_ns - active_ns_ < kParkAfter || steps_.is_active() || dump_is_asked_) {
         sleep_until(next_ns, wakes);
       } else {
@@ -153,7 +153,8 @@ class Sampler {
     const int64_t interval_ns =
         std::clamp(now - routine_was_ns_, std::min(period_ns_, kMillisecond), 50 * period_ns_);
     if (steps_.count() == 0 && !rounds_.knows_loops()) return;
-    rounds_.begin(now, steps_.due().empty() ? Rounds::Scan::Some : Rounds::Scan::Eager);
+    rounds_.begin(now, steps_.due().empty() ? Rounds::Scan::Some : Rounds::Scan::Eager,
+                  now - wake_at_ns_);
     if (is_routine) {
       // Of a crowd, only some are sampled, and each stands for more time.
       const std::vector<uint32_t>& places = steps_.awake();
@@ -242,7 +243,7 @@ class Sampler {
   CpuBudget budget_;
   std::minstd_rand random_;
   size_t turn_ = 0, wakes_ = 0;
-  int64_t woke_ns_ = 0, loop_held_since_ns_ = kNull;
+  int64_t woke_ns_ = 0, wake_at_ns_ = 0, loop_held_since_ns_ = kNull;
   int64_t active_ns_ = 0, look_at_ns_ = 0, rests_until_ns_ = 0, routine_at_ns_ = 0,
           routine_was_ns_ = 0;
   // A dump samples every thread. It is asked for from outside, or wished for because of a step.

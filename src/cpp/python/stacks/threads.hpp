@@ -50,8 +50,11 @@ struct Thread {
   bool needs_second_look = false;
   // Its CPU time, and when that was last found to have grown.
   int64_t cpu_ns = kNull, ran_ns = 0;
-  int64_t covered_ns = 0;  // The end of its latest row.
-  Moment sampled;          // What that row saw.
+  int64_t covered_ns = 0;          // The end of its latest row.
+  Moment sampled;                  // What that row saw.
+  int64_t weighed_cpu_ns = kNull;  // Its CPU time at its latest row with weight.
+  // The weight of running that was not seen, and the sleep that was seen instead.
+  int64_t owed_ns = 0, sleep_stack_id = kNull;
 };
 
 class Threads {
