@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from aco.arrays.intervals import Nesting
+from aco.arrays.nesting import Nesting
 
 intervals = st.lists(
     st.tuples(st.integers(0, 2), st.integers(0, 30), st.integers(0, 20)), max_size=30
@@ -44,7 +44,7 @@ def test_the_parent_is_the_innermost_interval_around_it(climbs, rows):
         )
         for row in range(len(rows))
     ]
-    with patch("aco.arrays.intervals._MOST_CLIMBS", climbs):
+    with patch("aco.arrays.nesting._MOST_CLIMBS", climbs):
         assert Nesting([lanes], starts, ends).parents.tolist() == expected
 
 
@@ -57,7 +57,7 @@ def test_a_moment_falls_in_the_innermost_interval_of_its_own_lane(climbs, rows, 
         innermost(rows, np.flatnonzero((lanes == lane) & (starts <= at) & (at <= ends)))
         for lane, at, _ in asked
     ]
-    with patch("aco.arrays.intervals._MOST_CLIMBS", climbs):
+    with patch("aco.arrays.nesting._MOST_CLIMBS", climbs):
         found = Nesting([lanes], starts, ends).innermost([asked_lanes], moments)
     assert found.tolist() == expected
 

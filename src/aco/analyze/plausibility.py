@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from aco.arrays.integers import NULL, groups, integers, stable_order
-from aco.arrays.intervals import count_enclosed
+from aco.arrays.nesting import count_enclosed
 
 _LANE = ("rank", "pid", "device", "stream", "queue")
 COLUMNS = ["name", "start_ns", "end_ns", "launch_ns", *_LANE]

@@ -10,7 +10,7 @@ from aco.analyze.attribution.labels import NONE, Labels, picked
 from aco.analyze.attribution.onnx_graph import family_of
 from aco.arrays.columns import THREAD, durations_ns, sums, threads_of
 from aco.arrays.integers import NULL, groups, integers
-from aco.arrays.intervals import Nesting
+from aco.arrays.nesting import Nesting
 from aco.store.bundle import Bundle
 
 _COLUMNS = ["name", "op_type", "provider", "start_ns", "end_ns", *THREAD]

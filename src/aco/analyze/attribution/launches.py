@@ -12,7 +12,7 @@ import pyarrow as pa
 from aco.analyze.attribution.labels import NONE, Labels, Vocabulary, picked, rows_of
 from aco.arrays.columns import THREAD, threads_of
 from aco.arrays.integers import NULL, groups, integers, stable_order
-from aco.arrays.intervals import Nesting
+from aco.arrays.nesting import Nesting
 from aco.store.bundle import Bundle
 
 KERNEL_COLUMNS = ["launch_ns", "correlation_id", "operator_id", *THREAD]

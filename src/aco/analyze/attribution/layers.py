@@ -12,7 +12,7 @@ from aco.analyze.attribution.results import Layer, OperatorCost
 from aco.analyze.attribution.span_pieces import spans_around
 from aco.arrays.columns import THREAD, NameTotal, sums, threads_of
 from aco.arrays.integers import NULL, groups, integers
-from aco.arrays.intervals import Nesting
+from aco.arrays.nesting import Nesting
 from aco.arrays.trees import depths, roots
 from aco.store.bundle import Bundle
 

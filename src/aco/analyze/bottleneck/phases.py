@@ -18,7 +18,8 @@ from aco.analyze.gpu_time import gpu_times, read_steps
 from aco.analyze.twin.workload import SessionWork
 from aco.arrays.columns import THREAD, NameTotal, by_text, durations_ns, threads_of
 from aco.arrays.integers import NULL, groups, integers, looked_up
-from aco.arrays.intervals import NEVER, Intervals, Nesting
+from aco.arrays.intervals import NEVER, Intervals
+from aco.arrays.nesting import Nesting
 from aco.store.bundle import Bundle
 
 _LISTED = 10

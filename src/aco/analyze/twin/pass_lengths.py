@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from aco.arrays.columns import by_text
 from aco.arrays.integers import integers
-from aco.arrays.intervals import Nesting
+from aco.arrays.nesting import Nesting
 from aco.store.attributes import attribute_numbers, attribute_rows
 from aco.store.bundle import Bundle
 

@@ -11,7 +11,8 @@ from aco.analyze.attribution.layers import nesting_of
 from aco.analyze.twin.torch_costs import does_one_job
 from aco.arrays.columns import THREAD, by_text, durations_ns, threads_of
 from aco.arrays.integers import groups, integers
-from aco.arrays.intervals import Intervals, outermost_first
+from aco.arrays.intervals import Intervals
+from aco.arrays.nesting import outermost_first
 from aco.store.bundle import Bundle
 from aco.store.conform import conform
 

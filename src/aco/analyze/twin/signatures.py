@@ -18,7 +18,7 @@ from aco.analyze.twin.torch_calls import Call
 from aco.analyze.twin.torch_costs import torch_formula
 from aco.arrays.columns import THREAD, by_text, threads_of
 from aco.arrays.integers import groups, integers
-from aco.arrays.intervals import outermost_first
+from aco.arrays.nesting import outermost_first
 from aco.store.bundle import Bundle
 
 _ARGUMENTS = ("input_shapes", "input_types", "input_strides", "input_values")

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aco.arrays.integers import NULL, integers, looked_up, otherwise, with_columns
-from aco.arrays.intervals import Nesting
+from aco.arrays.nesting import Nesting
 from aco.ingest.serving.engine_steps import Pieces, find_engine_steps
 from aco.store.conform import conform, constant
 from aco.store.schema import TABLES

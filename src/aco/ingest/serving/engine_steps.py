@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from aco.arrays.integers import NULL, groups, integers, with_columns
-from aco.arrays.intervals import Nesting
+from aco.arrays.nesting import Nesting
 from aco.ingest.readers.attributes import attribute_rows
 from aco.ingest.readers.distinct import mapped
 from aco.ingest.serving.annotations import Load, load_of

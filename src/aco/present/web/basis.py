@@ -13,7 +13,7 @@ from aco.analyze.summary import Summary
 from aco.arrays.columns import durations_ns, in_phase, threads_of
 from aco.arrays.ids import IdSet
 from aco.arrays.integers import NULL, groups, integers
-from aco.arrays.intervals import Nesting
+from aco.arrays.nesting import Nesting
 from aco.store.bundle import Bundle
 from aco.store.narrow import pieces_in_phase
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from aco.arrays.integers import ascending, stable_order
-from aco.arrays.intervals import outermost_first
+from aco.arrays.nesting import outermost_first
 from aco.present.timeline.lanes import side_by_side
 
 

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from aco._traces import Reader
 from aco.arrays.integers import integers, with_columns
-from aco.arrays.intervals import Nesting
+from aco.arrays.nesting import Nesting
 from aco.ingest.input_file import InputFile
 from aco.ingest.read_ahead import read_ahead
 from aco.ingest.readers.json.native import batches, conclude

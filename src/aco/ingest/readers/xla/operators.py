@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from aco.arrays.integers import integers, with_columns
-from aco.arrays.intervals import Nesting
+from aco.arrays.nesting import Nesting
 from aco.ingest.readers.xla.events import ON_THREAD, add_scopes
 from aco.ingest.readers.xla.xplane import Instructions
 from aco.ingest.reading import Reading

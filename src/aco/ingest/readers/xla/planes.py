@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from aco.arrays.integers import NULL, integers, with_columns
-from aco.arrays.intervals import Nesting
+from aco.arrays.nesting import Nesting
 from aco.ingest.readers.copy_kinds import copy_kinds
 from aco.ingest.readers.distinct import mapped
 from aco.ingest.readers.json.devices import Description, used_devices

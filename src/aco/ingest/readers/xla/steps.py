@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from aco.arrays.integers import groups, integers, looked_up, otherwise, with_columns
-from aco.arrays.intervals import Nesting
+from aco.arrays.nesting import Nesting
 from aco.ingest.readers.distinct import mapped
 from aco.ingest.readers.xla.events import ON_THREAD, found_in, is_known, number_in
 from aco.store.conform import constant
