@@ -18,7 +18,9 @@ SEQUENCES = [(5, 8), (1, 9), (3, 3)]
 ANNOTATION = "execute_9_context_2(sq8sk11sqsq34sqsk49)_generation_1(sq1sk9sqsq1sqsk9)"
 SUMS = {"tokens": 9, "context_tokens": 20, "query_pairs": 35, "query_key_pairs": 58}
 # Four heads of queries share two of keys, each of 16 elements. The batch is padded to 12.
-ATTENTION = operator("vllm::unified_attention_with_output", 1, 2, [12, 4, 16], *[[12, 2, 16]] * 2)
+TENSORS = [12, 4, 16], [12, 2, 16], [12, 2, 16]
+CAUSAL = [4], [4], [20], "5", "9", "0.", "0.25", "0.", "False", "True", "-1"
+ATTENTION = operator("aiter::mha_batch_prefill", 1, 2, *TENSORS, *CAUSAL)
 STATED = {
     "spans": {"spans": [call(ANNOTATION, 0, 3)]},
     "steps": {
@@ -42,6 +44,11 @@ def test_attention_takes_its_lengths_from_the_pass_around_it(where):
     assert (own.calls, own.bytes) == (1, 2 * (2 * 9 * 4 * 16 + 2 * 20 * 2 * 16))
     assert own.flops_per_s * own.total_ns / 1e9 == pytest.approx(seen * 4 * 2 * 2 * 16)
     assert "lengths are not in the trace" in found.unmodelled[0].reason
+
+
+def test_attention_whose_window_and_cache_are_hidden_has_no_cost():
+    hidden = operator("vllm::unified_attention_with_output", 1, 2, *TENSORS)
+    assert "sliding window" in roofline_of(hidden, **STATED["spans"]).unmodelled[0].reason
 
 
 @pytest.mark.parametrize(("sequences", "flops"), [(1, 100 * 4 * 2 * 2 * 16), (2, 0)])

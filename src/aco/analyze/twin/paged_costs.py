@@ -43,12 +43,8 @@ def _even(sequences: int, queries: int, most_queries: int, most_keys: int) -> Le
     return Lengths(queries, sequences * most_keys, queries * most_queries, queries * most_keys)
 
 
-def _packed(call: Call) -> Cost:
-    """The first arguments are queries, keys and values, each ending in heads and their width."""
-    if (lengths := _annotated(call, call[0])) is None:
-        raise Unknown(_NO_LENGTHS)
-    heads, width = call[2].shape[-2:]
-    return _attention(call[0], lengths, heads, width, call[2].item_bytes)
+def _any_layer(call: Call) -> Cost:
+    raise Unknown("the trace does not show its cache's type, or whether it has a sliding window")
 
 
 def _batch_prefill(call: Call) -> Cost:
@@ -122,8 +118,8 @@ _FUSED_EXPERTS = (
     "sglang::outplace_fused_experts"
 )
 PAGED: dict[str, Callable[[Call], Cost]] = {
-    "vllm::unified_attention": _packed,
-    "vllm::unified_attention_with_output": _packed,
+    "vllm::unified_attention": _any_layer,
+    "vllm::unified_attention_with_output": _any_layer,
     "aiter::mha_batch_prefill": _batch_prefill,
     "_C::paged_attention_v1": partial(_decode, first=1, longest=9),
     "_C::paged_attention_v2": partial(_decode, first=4, longest=12),
