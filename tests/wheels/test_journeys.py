@@ -71,7 +71,8 @@ def test_the_readme(shell):
 
 def chat_traffic(shell, _):
     shell("python examples/chat_traffic.py")
-    assert "`redact`, chat_service.py" in shell("aco show latest")
+    # On a fast machine, the example's other fault makes all of the slowest steps.
+    assert "redact  chat_service.py" in shell("aco show latest")
     assert "`redact`, chat_service.py" in shell("aco show latest --where request_id=7f3")
 
 
