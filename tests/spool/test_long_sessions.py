@@ -134,7 +134,12 @@ def test_a_listing_reads_only_new_segments_and_has_the_whole_session_s_figures(
     serve(2500)
     again = segments(capped)[-2]
     shutil.copy(again, again.with_name(again.name.replace("-0.", "-1.")))
-    quick, whole = listed(**options), listed()
+    # The recorder goes on, and may remove a segment between the two listings.
+    for _ in range(10):
+        before = segments(capped)
+        quick, whole = listed(**options), listed()
+        if segments(capped) == before:
+            break
     assert quick.steps[0].count < 3500
     assert quick.steps == [replace(own, traffic=None) for own in whole.steps]
     assert (quick.status, quick.bottleneck) == ("recording", None)
