@@ -8,7 +8,7 @@ import subprocess
 import sys
 import sysconfig
 import time
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
@@ -142,16 +142,6 @@ def best_of_interleaved(candidates, rounds=60):
 def change_of(ratios):
     """The median change in percent."""
     return median_of(100 * (ratio - 1) for ratio in ratios)
-
-
-def median_with_bounds(ratios):
-    """`change_of` as a tuple: the median, and the two ends of its interval."""
-    return astuple(change_of(ratios))
-
-
-def process_cpu_ns(pid):
-    """A process's CPU time, ended threads included. The clock is clock_getcpuclockid(3)'s."""
-    return time.clock_gettime_ns(~pid << 3 | 2)
 
 
 def load_noop(folder):

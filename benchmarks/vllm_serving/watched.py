@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 from support.running_daemon import running_daemon
 
-from benchmarks.harness import median_with_bounds, note, target
+from benchmarks.harness import change_of, note, target, with_interval
 from benchmarks.vllm_serving.faults import SLOW_CODE, SLOW_FUNCTIONS
 from benchmarks.vllm_serving.server import serving
 
@@ -91,5 +91,5 @@ def throughput(options, watched):
     base, control, with_aco = rates[1:].T
     note("tokens a second without aco", f"{np.median(base):.1f}")
     for label, own in (("with aco", with_aco), ("A/A control", control)):
-        change = "{:+.1f}% ({:+.1f} to {:+.1f})".format(*median_with_bounds(own / base))
+        change = with_interval(change_of(own / base), "%", digits=1)
         note(f"change in throughput, {label} (95% interval)", change)
