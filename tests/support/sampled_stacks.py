@@ -1,6 +1,6 @@
 """Sessions with samples of stacks and with attributes, built by hand. Times are in milliseconds."""
 
-from support.scheduling import MAIN, timed
+from support.scheduling import MAIN, MS, timed
 
 PYTHON = "/usr/lib/python3.12"
 PACKAGES = "/srv/venv/lib/python3.12/site-packages"
@@ -40,7 +40,7 @@ class Sampled:
         return step_id
 
     def samples(self, start, end, stack, step_id=None, state="running", tid=MAIN, **columns):
-        """Adds a sample for every 2 ms."""
+        """Adds a sample for every 2 ms. By default the thread never waits for a CPU."""
         if tuple(stack) not in self._ids:
             self._ids[tuple(stack)] = stack_id = -7 * len(self._ids) - 1
             lists = dict(
@@ -50,7 +50,12 @@ class Sampled:
         columns = {"role": "step", "holds_gil": state == "running"} | columns
         columns |= {"stack_id": self._ids[tuple(stack)], "step_id": step_id, "state": state}
         for at in range(start, end, 2):
-            self.tables["stack_samples"].append(timed(at, min(at + 2, end), tid, **columns))
+            length_ns = min(2, end - at) * MS
+            clocks = {"cpu_ns": length_ns * (state == "running")}
+            clocks["unhindered_ns"] = length_ns * (not columns.get("wants_gil"))
+            self.tables["stack_samples"].append(
+                timed(at, min(at + 2, end), tid, **clocks | columns)
+            )
 
     def usual_steps(self, count=40, stack=PREDICT, state="running", **attributes):
         """Adds steps of 8 ms, one every 10 ms from time 0."""

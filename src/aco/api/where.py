@@ -28,7 +28,7 @@ from aco.store.schema import TABLES
 # Sums over steps, which cannot be divided among them.
 _SUMS = ("rollups", "span_rollups", "stack_rollups", "statistics", "kernel_groups")
 # Samples of a whole process or GPU. Those from the first step's start to the last's end are kept.
-_SAMPLES = ("system_events", "cgroup_memory", "gpu_events", "gpu_activity", "gpu_errors")
+_SAMPLES = ("system_events", "cgroup_memory", "stops", "gpu_events", "gpu_activity", "gpu_errors")
 _THREAD_KEYS = ("pid", "tid")
 
 

@@ -177,7 +177,7 @@ TABLES = {
             *_integers("step_id span_id stack_id"),
             *_texts("state role"),
             *_flags("holds_gil wants_gil"),
-            *_integers("stalled_ns weight_ns unhindered_ns"),
+            *_integers("stalled_ns weight_ns unhindered_ns cpu_ns"),
             *_THREAD,
         ],
         spooled=Spooled("stacks", has_many_processes=True),
@@ -218,6 +218,12 @@ TABLES = {
                 report_order=90,
             )
         ],
+    ),
+    "stops": TableSpec(
+        "trace/stops.parquet",
+        [*_TIMED, *_integers("pid"), *_RUN],
+        spooled=Spooled("stacks"),
+        drawn=[Slices("stops", (Place("process", "pid", "stops"),), default_name="stopped")],
     ),
     "system_events": TableSpec(
         "telemetry/system_events.parquet",

@@ -71,7 +71,8 @@ def test_what_the_usual_step_runs_too_is_subtracted():
 
 
 def test_no_code_is_named_for_a_wait_for_a_cpu():
-    session = with_one_slow_step(PREDICT)
+    session = Sampled().usual_steps()
+    session.samples(1000, 1840, PREDICT, session.step(1000, 1840), unhindered_ns=0, cpu_ns=0)
     session.tables["thread_events"] = [
         totals(0, 1000, cpu_ms=320),
         totals(1000, 1840, cpu_ms=8, run_queue_ms=832),
@@ -83,7 +84,7 @@ def test_no_code_is_named_for_a_wait_for_a_cpu():
 @pytest.mark.parametrize(("queued_ms", "named"), [(0, ["redact"]), (20, [])])
 def test_a_short_stall_names_its_code_only_on_a_quiet_host(queued_ms, named):
     session = Sampled().usual_steps()
-    session.samples(1000, 1034, REDACT, session.step(1000, 1034))
+    session.samples(1000, 1034, REDACT, session.step(1000, 1034), unhindered_ns=MS // 4)
     around = totals(950, 1050, cpu_ms=60, run_queue_ms=queued_ms)
     session.tables["thread_events"] = [totals(0, 950, cpu_ms=320), around]
     assert [own.function for own in slowest(session)[0].code] == named

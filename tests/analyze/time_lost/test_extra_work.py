@@ -93,6 +93,12 @@ def slowest(script, source):
 
 
 @SOURCES
+def test_a_little_more_work_does_not_explain_a_long_wait_for_a_cpu(source):
+    step = slowest(among([("run", 0.5), ("sleep", 2)], [*turns(1, 2, 40), ("sleep", 2)]), source)
+    assert (step.cause, step.extra_work_ns) == ("cpu_contention", 0)
+
+
+@SOURCES
 @pytest.mark.parametrize("times", [3, 10])
 def test_more_work_under_the_usual_load_is_no_contention(source, times):
     step = slowest(among(turns(5, 1, 3), turns(5 * times, 1, 3)), source)

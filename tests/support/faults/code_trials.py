@@ -39,11 +39,16 @@ class Outcome:
     # Of the time or rate that aco gives, as a share of the service's own figure.
     error: float
     said: str
+    # Of a trial without a fault.
+    slow_steps: tuple = ()
 
 
 @contextmanager
-def faulty_service():
-    """Gives a function of a style, a fault (or None) and its seconds, which returns an Outcome."""
+def faulty_service(groups=None):
+    """Gives a function of a style, a fault (or None) and its seconds, which returns an Outcome.
+
+    With `stop_seconds`, the whole service is also stopped for that long, several times a second.
+    """
     with tempfile.TemporaryDirectory(prefix="aco-faults-") as folder:
         write_demo_model(Path(folder, "model.onnx"))
         command = [sys.executable, "-m", "support.faults.in_code", f"{folder}/model.onnx", folder]
@@ -54,11 +59,12 @@ def faulty_service():
             "ACO_SOCKET": f"{folder}/no-daemon",
         }
         with outside.child(
-            command, None, stdin=subprocess.PIPE, env=os.environ | variables
+            command, groups, stdin=subprocess.PIPE, env=os.environ | variables
         ) as child:
 
-            def trial(style, fault, seconds):
+            def trial(style, fault, seconds, stop_seconds=0):
                 asked = {"style": style, "fault": fault, "seconds": seconds}
+                asked["stop_seconds"] = stop_seconds
                 print(json.dumps(asked), file=child.stdin, flush=True)
                 answer = json.loads(read_line(child.stdout))
                 judge = {None: _healthy, "deadlock": _stuck, "leak": _leaking}.get(fault, _slow)
@@ -71,7 +77,7 @@ def _healthy(summary, *_):
     said = [time_lost.slow_step(step) for step in summary.forensics.slowest_steps if step.code]
     said += [code.open_step(step) for step in summary.steps.open]
     said += map(code.growth, summary.memory.growth)
-    return Outcome(not said, 0, " ".join(said))
+    return Outcome(not said, 0, " ".join(said), tuple(summary.forensics.slowest_steps))
 
 
 def _is_named(frames, fault):

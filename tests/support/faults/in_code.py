@@ -9,6 +9,7 @@ import json
 import os
 import random
 import re
+import signal
 import sys
 import threading
 import time
@@ -257,6 +258,15 @@ def run_trial(costs, model, out, style, fault, seconds):
     print(json.dumps(service(aco, fault, seconds, costs, model).serve()), flush=True)
 
 
+def stop_now_and_then(pid, seconds):
+    """Until the process has ended."""
+    while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+        time.sleep(random.uniform(0.02, 0.2))
+        os.kill(pid, signal.SIGSTOP)
+        time.sleep(seconds)
+        os.kill(pid, signal.SIGCONT)
+
+
 def main(model, out):
     costs = {
         fault: min(cpu_seconds(function, size) for _ in range(2))
@@ -264,9 +274,13 @@ def main(model, out):
     }
     costs["ONNX Runtime"] = cpu_seconds(embed, open_model(model), 4) / 4
     while line := sys.stdin.readline():
-        if os.fork() == 0:
-            run_trial(costs, model, out, **json.loads(line))
+        asked = json.loads(line)
+        stop_seconds = asked.pop("stop_seconds")
+        if (pid := os.fork()) == 0:
+            run_trial(costs, model, out, **asked)
             os._exit(0)
+        if stop_seconds:
+            stop_now_and_then(pid, stop_seconds)
         if os.wait()[1]:
             sys.exit("a trial failed")
 

@@ -15,7 +15,7 @@ from aco.analyze.code.holds import (
 from aco.analyze.code.profile import Place, Profile, State, largest
 from aco.analyze.code.samples import Role, SampleRows, Samples
 from aco.arrays.columns import ratio, sums
-from aco.arrays.integers import NULL
+from aco.arrays.integers import NULL, otherwise
 from aco.arrays.intervals import Intervals, LaneIntervals
 from aco.store.attributes import Value
 
@@ -28,6 +28,9 @@ _NOISE_FACTOR = 1.5
 _MOST_STRETCHED = 4
 # Samples or wake-ups must show that a thread wanted the GIL, for this share of a wait for it.
 _CONFIRMED_SHARE = 0.5
+# One sample shows only where a step was held up, and not that the code there took the time. It takes
+# successive samples, between which the thread ran or slept for this long.
+_WITNESSED_NS = 2_500_000
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,10 @@ class ExtraCode:
     unhindered_ns: int = 0
     # The part of its own time in which it waited for the GIL, while no one thread kept that.
     in_gil_queue_ns: int = 0
+    # Whether its threads' CPU clocks show more work than usual. If not, the part of its running time
+    # for which they show that it had no CPU.
+    has_worked: bool = False
+    off_cpu_ns: int = 0
 
 
 @dataclass(frozen=True)
@@ -70,6 +77,8 @@ class _Division:
     by_role: dict[Role, SampleRows]
     # The mean step's profile for each role.
     profiles: dict[Role, Profile]
+    # By how much the profiles stretch the rows, to make up for the moments without a sample.
+    stretch: float
 
 
 def find_extra_code(
@@ -89,7 +98,8 @@ def find_extra_code(
     if excess_ns <= 0:
         return ExtraCode()
     spent = _divide(samples, slow, timeouts_ns)
-    common = _divide(samples, usual, np.full(len(usual), np.inf)).profiles
+    of_usual = _divide(samples, usual, np.full(len(usual), np.inf))
+    common = of_usual.profiles
     if usual_sums:
         common = {role: usual_sums * (role == Role.STEP) for role in common}
     sampled_ns = sum(profile.total_ns for profile in common.values()) or 1
@@ -109,8 +119,10 @@ def find_extra_code(
         noise_ns = _noise_ns(samples, rows, usual_ns) / len(slow)
         least_ns = np.maximum(_NOISE_FACTOR * noise_ns, max(_NAMED_SHARE * excess_ns, _NAMED_NS))
         extra = spent.profiles[role].beyond(common[role])
-        shown_ns = _unhindered_ns(samples, rows) / len(slow) - common[role].by_function()
-        for function in largest(times_ns * (times_ns * scale >= least_ns), _SHOWN):
+        witnessed_ns = samples.profile(_witnessed(rows)).by_function() / len(slow)
+        shown_ns = witnessed_ns - common[role].by_function()
+        is_named = (times_ns * scale >= least_ns) & (witnessed_ns >= _WITNESSED_NS)
+        for function in largest(times_ns * is_named, _SHOWN):
             place = extra.place(function, times_ns[function] * scale)
             places.append(_with_its_thread(samples, place, role, rows, function))
             unhindered_ns += max(shown_ns[function], 0)
@@ -127,6 +139,11 @@ def find_extra_code(
     on_loop_ns = extra_ns(Role.STEP, (slice(State.AWAITING), samples.stacks.is_on_loop))
     places.sort(key=lambda place: -place.ns)
     own = spent.by_role[Role.STEP]
+    running = own[own.states == State.RUNNING]
+    usual_cpu_ns = common[Role.STEP].times_ns[State.RUNNING].sum() * _cpu_share(of_usual)
+    has_worked = _witnessed(running).times_ns.sum() / len(slow) - usual_cpu_ns >= _WITNESSED_NS
+    most_cpu_ns = np.minimum(running.times_ns, otherwise(running.cpu_ns, running.times_ns)).sum()
+    most_work_ns = max(most_cpu_ns / len(slow) - usual_cpu_ns, 0) * spent.stretch
     return ExtraCode(
         places[:_SHOWN],
         tuple(own_ns),
@@ -135,13 +152,22 @@ def find_extra_code(
         on_loop_ns=round(on_loop_ns * factor),
         unhindered_ns=round(unhindered_ns),
         in_gil_queue_ns=round(own.times_ns[own.wants_gil == 1].sum() / len(slow)),
+        has_worked=bool(has_worked),
+        off_cpu_ns=0 if has_worked else round(max(own_ns[State.RUNNING] - most_work_ns, 0)),
     )
 
 
-def _unhindered_ns(samples: Samples, rows: SampleRows) -> np.ndarray:
-    """For each function, from the parts of these rows that `times_ns` gives."""
+def _witnessed(rows: SampleRows) -> SampleRows:
+    """Reduce each row's `times_ns` to the part in which its thread is known to have run or slept."""
     times_ns = np.maximum(rows.unhindered_ns, 0) * ratio(rows.times_ns, rows.lengths)
-    return samples.profile(replace(rows, times_ns=times_ns)).by_function()
+    return replace(rows, times_ns=times_ns)
+
+
+def _cpu_share(steps: _Division) -> float:
+    """For how much of their running time these steps had a CPU. It is 1 if that is unknown."""
+    rows = steps.by_role[Role.STEP]
+    rows = rows[(rows.states == State.RUNNING) & (rows.unhindered_ns != NULL)]
+    return float(_witnessed(rows).times_ns.sum() / total if (total := rows.times_ns.sum()) else 1)
 
 
 def _divide(samples: Samples, steps: StepTimes, timeouts_ns: np.ndarray) -> _Division:
@@ -180,8 +206,10 @@ def _divide(samples: Samples, steps: StepTimes, timeouts_ns: np.ndarray) -> _Div
         role: SampleRows.joined([rows for own_role, rows in parts if own_role == role])
         for role in (Role.STEP, Role.LOOP, Role.GIL)
     }
-    factor = min(stretch, _MOST_STRETCHED) / max(len(steps), 1)
-    return _Division(by_role, {role: samples.profile(by_role[role]) * factor for role in by_role})
+    stretch = min(stretch, _MOST_STRETCHED)
+    factor = stretch / max(len(steps), 1)
+    profiles = {role: samples.profile(by_role[role]) * factor for role in by_role}
+    return _Division(by_role, profiles, stretch)
 
 
 def _noise_ns(samples: Samples, rows: SampleRows, usual_ns: float) -> np.ndarray:

@@ -46,6 +46,7 @@ class SampleRows(Bounds):
     wants_gil: np.ndarray
     stalled_ns: np.ndarray
     unhindered_ns: np.ndarray
+    cpu_ns: np.ndarray
     tids: np.ndarray
     step_ids: np.ndarray
 
@@ -124,7 +125,7 @@ class Samples:
 def read_samples(bundle: Bundle) -> Samples:
     """The result is false if the session has none. Under `aco run`, only timed steps count."""
     stacks = Stacks(bundle.table("stacks", ["stack_id", "functions", "files", "lines"]))
-    details = ["tid", "step_id", "wants_gil", "stalled_ns", "weight_ns", "unhindered_ns"]
+    details = ["tid", "step_id", "wants_gil", "stalled_ns", "weight_ns", "unhindered_ns", "cpu_ns"]
     rows = read_narrow(bundle, "stack_samples", [*_COLUMNS, *details], "timed")
     rows = with_columns(rows, wants_gil=rows["wants_gil"].cast(pa.int8()))
     sums = bundle.table("stack_rollups", [*_COLUMNS, "step_name", "total_ns"])
@@ -148,6 +149,7 @@ def _as_arrays(table: pa.Table, stacks: Stacks) -> tuple[SampleRows, np.ndarray]
         wants_gil=integers(table, "wants_gil"),
         stalled_ns=integers(table, "stalled_ns"),
         unhindered_ns=integers(table, "unhindered_ns"),
+        cpu_ns=integers(table, "cpu_ns"),
         tids=integers(table, "tid"),
         step_ids=integers(table, "step_id"),
     )

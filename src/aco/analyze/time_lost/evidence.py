@@ -177,7 +177,7 @@ class Events(ThreadRows):
 
 @dataclass(frozen=True)
 class Evidence:
-    """Steps, OS events, per-thread totals, per-process samples and collections."""
+    """Steps, OS events, per-thread totals, per-process samples and stops, and collections."""
 
     bundle: Bundle
     threads: Threads
@@ -186,6 +186,7 @@ class Evidence:
     totals: ThreadRows
     samples: ThreadRows
     pauses: ThreadRows
+    stops: ThreadRows
     spans: HandedSpans
 
     @cached_property
@@ -246,8 +247,10 @@ def read_evidence(bundle: Bundle) -> Evidence | None:
         return None
     spans = _handed_spans(bundle, steps.table, is_observed)
     threads = Threads(steps.table, events, totals, pauses, spans.threads)
-    samples = _read_timed(bundle, "system_events")
-    samples = samples.filter(threads.processes_of(samples) >= 0)
+
+    def of_processes(name: str) -> pa.Table:
+        table = _read_timed(bundle, name)
+        return table.filter(threads.processes_of(table) >= 0)
 
     def rows(table: pa.Table) -> ThreadRows:
         lanes = threads.of(table) if "tid" in table.column_names else threads.processes_of(table)
@@ -266,8 +269,9 @@ def read_evidence(bundle: Bundle) -> Evidence | None:
         steps=ThreadSteps(**vars(steps), lanes=lanes),
         events=Events(**vars(rows(events)), kinds=kinds, others=threads.of(events, "other_")),
         totals=rows(totals),
-        samples=rows(samples),
+        samples=rows(of_processes("system_events")),
         pauses=rows(pauses),
+        stops=rows(of_processes("stops")),
         spans=spans,
     )
 

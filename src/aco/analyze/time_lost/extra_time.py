@@ -29,6 +29,8 @@ _MORE_WORK_SHARE = 0.25
 # A stall can itself add about this much CPU time: a pool spins for a time slice or two, and /proc
 # cannot place less. It adds no more than this many times the usual step's CPU time.
 _STALL_WORK_NS, _STALL_WORK_RATIO = 10_000_000, 2
+# A step that finds the CPUs taken waits for whole time slices, however little it has to do.
+_TIME_SLICE_NS = 3_000_000
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,8 @@ def _trust_in_own_rates(slow: Spending, grown_ns: np.ndarray, usual_ns: np.ndarr
     A quota stops a step until its period ends, however little it had left to do, and a pool spins
     because it is held up. A little extra CPU time then says nothing about why the step waited.
     """
-    noise_ns = np.minimum(_STALL_WORK_NS, _STALL_WORK_RATIO * usual_ns + _WAKE_UP_WORTH_NS)
+    noise_ns = np.minimum(_STALL_WORK_NS, _STALL_WORK_RATIO * usual_ns + _TIME_SLICE_NS)
     is_quota = np.array([[cause == Cause.CPU_THROTTLING] for cause in IN_THE_WAY])
     has_spun = slow.on_cpu_ns > slow.own_ns[Cause.RUNNING]
-    return np.where(is_quota | has_spun, ratio(grown_ns - noise_ns, noise_ns), 1)
+    noise_ns = np.where(is_quota | has_spun, noise_ns, _TIME_SLICE_NS)
+    return ratio(grown_ns - noise_ns, noise_ns)

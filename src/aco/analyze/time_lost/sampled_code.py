@@ -11,12 +11,14 @@ from aco.analyze.code.profile import Profile, State
 from aco.analyze.time_lost.causes import EVENT_LOOP, HOST_COMPUTE, IN_THE_WAY, UNEXPLAINED, Cause
 from aco.analyze.time_lost.evidence import Evidence, is_text
 from aco.analyze.time_lost.gc_waits import in_timeouts_ns
+from aco.analyze.time_lost.stalls import Stalls
 from aco.arrays.columns import ratio, sums
 from aco.arrays.intervals import Intervals
 from aco.store.attributes import step_attributes
 
-# The step's own sleep. The summary counts it under `blocked`.
-ASLEEP = Cause.WAITING.key
+# The step's own sleep, and the time for which its process stood still. The summary counts both
+# under `blocked`.
+ASLEEP, STOPPED = Cause.WAITING.key, "stopped"
 _BLOCKED = Cause.BLOCKED.key
 _MOST_COMPARED = 2000
 # Any event loop makes its tasks wait a little.
@@ -62,12 +64,17 @@ def extra_code_of(
 
 
 def is_due_to_code(
-    evidence: Evidence, slow: np.ndarray, caused_ns: Counter[str], code: ExtraCode
+    evidence: Evidence, slow: np.ndarray, caused_ns: Counter[str], code: ExtraCode, stalls: Stalls
 ) -> bool:
     """Whether the code is why these steps were slow, and not only where the host stopped them."""
     excess_ns = caused_ns.total()
     least_ns = (1 - _NOT_BY_CODE_SHARE) * excess_ns
-    by_code_ns = excess_ns - sum(caused_ns[cause.key] for cause in _NOT_BY_CODE)
+    # A thread whose CPU is stolen while it sleeps wakes late, and no total of its own shows that.
+    if excess_ns - max(stalls.stopped_ns, stalls.stolen_ns * (not code.has_worked)) <= least_ns:
+        return False
+    by_code_ns = (
+        excess_ns - caused_ns[STOPPED] - sum(caused_ns[cause.key] for cause in _NOT_BY_CODE)
+    )
     # A collection's time includes the waits for a CPU that it brought with it.
     shown_ns = code.unhindered_ns * (1 - caused_ns[Cause.GC.key] / max(excess_ns, 1))
     if shown_ns >= _SHOWN_NS:
@@ -165,7 +172,7 @@ def _thinned(rows: np.ndarray, most: int) -> np.ndarray:
 
 
 def with_sampled_causes(
-    caused_ns: Counter[str], code: ExtraCode, loop_wait_ns: int, workers_ns: int
+    caused_ns: Counter[str], code: ExtraCode, stalls: Stalls, loop_wait_ns: int, workers_ns: int
 ) -> Counter[str]:
     """Correct a slow step's extra time by cause, with what its samples show.
 
@@ -181,17 +188,26 @@ def with_sampled_causes(
             caused_ns[source] -= moved_ns
             caused_ns[target] += moved_ns
 
+    asleep = [ASLEEP, _BLOCKED, UNEXPLAINED]
+    # Without probes, any thread that ran near a long sleep is taken for its worker.
+    idle = asleep + [HOST_COMPUTE] * (not code.has_worked)
+    is_throttled = stalls.shortage == Cause.CPU_THROTTLING
+    move(stalls.stopped_ns, idle, stalls.shortage.key if is_throttled else STOPPED)
     guessed = [HOST_COMPUTE, ASLEEP, UNEXPLAINED]
     of_the_holder = [*guessed, _BLOCKED, Cause.IO_WAIT.key, Cause.PAGE_FAULTS.key]
     move(max(code.loop_ns, loop_wait_ns), of_the_holder, EVENT_LOOP)
     move(code.gil_ns - caused_ns[_BLOCKED] - caused_ns[Cause.GC.key], guessed, _BLOCKED)
-    running_ns = code.own_ns[State.RUNNING]
+    # A sample calls a thread running even while it waits for a CPU. /proc counts such a wait only
+    # once it is over, and never if the thread then ends.
+    running_ns = code.own_ns[State.RUNNING] - code.off_cpu_ns
+    known_ns = caused_ns[STOPPED] + sum(caused_ns[cause.key] for cause in IN_THE_WAY)
+    queued_ns = min(code.off_cpu_ns, stalls.short_of_cpu_ns) - known_ns
+    move(queued_ns, [ASLEEP, UNEXPLAINED], stalls.shortage.key)
     idle_ns = code.own_ns[State.WAITING] + code.own_ns[State.AWAITING]
     slept_ns = sum(caused_ns[key] for key in (ASLEEP, _BLOCKED, Cause.IO_WAIT.key, Cause.GC.key))
     unworked_ns = caused_ns[HOST_COMPUTE] - running_ns - workers_ns
     move(min(idle_ns + code.gil_ns - slept_ns, unworked_ns), [HOST_COMPUTE], ASLEEP)
     # A step sleeps while its worker runs, and the samples show which thread that is.
-    asleep = [ASLEEP, _BLOCKED, UNEXPLAINED]
     awake_ns = caused_ns.total() - sum(caused_ns[key] for key in (*asleep, EVENT_LOOP))
     move(running_ns - awake_ns, asleep, HOST_COMPUTE)
     move(idle_ns - caused_ns[ASLEEP], [UNEXPLAINED], ASLEEP)

@@ -20,11 +20,13 @@ from aco.analyze.time_lost.extra_time import split_extra_time
 from aco.analyze.time_lost.losses import Culprit, TimeLost, tally
 from aco.analyze.time_lost.sampled_code import (
     ASLEEP,
+    STOPPED,
     extra_code_of,
     is_due_to_code,
     with_sampled_causes,
 )
 from aco.analyze.time_lost.spending import entries_delaying, middle_steps, spending_of
+from aco.analyze.time_lost.stalls import stalls_during
 from aco.arrays.integers import batches, stable_order
 from aco.store.attributes import Value, step_attributes
 
@@ -57,6 +59,8 @@ class SlowStep:
     usual_ns: dict[str, int]
     # How much longer than the median step it slept for something that it asked for.
     extra_waiting_ns: int
+    # For how much of its extra time its whole process stood still.
+    stopped_ns: int
     unexplained_ns: int
     # What it ran beyond the usual step, or what held it up. Largest first.
     code: list[ExtraPlace]
@@ -168,23 +172,31 @@ def _explain(
     workers_ns = spent.workers_ns.sum() - usual.workers_ns.sum()
     # A step that is listed though it was not slow has nothing to explain.
     caused_ns = [time_ns * (excess_ns > 0) for time_ns in caused_ns]
+    stalls = stalls_during(evidence, slow)
     by_cause = with_sampled_causes(
-        _by_cause(caused_ns, excess_ns), code, round(loop_wait_ns), max(round(workers_ns), 0)
+        _by_cause(caused_ns, excess_ns),
+        code,
+        stalls,
+        round(loop_wait_ns),
+        max(round(workers_ns), 0),
     )
     named = [key for key, ns in by_cause.most_common() if ns >= max(_NAMED_SHARE * excess_ns, 1)]
-    slept_ns = by_cause.pop(ASLEEP)
+    is_by_code = is_due_to_code(evidence, slow, by_cause, code, stalls)
+    slept_ns, stopped_ns = by_cause.pop(ASLEEP), by_cause.pop(STOPPED, 0)
 
     measured = {loss.cause: loss for loss in tally(accounts, entries[np.isin(entries.steps, slow)])}
     losses = {
         own.key: _mean_loss(measured.get(own.key), own.key, spent_ns[own], count) for own in LOSSES
     }
+    if (queued_ns := by_cause[key := stalls.shortage.key]) > 2 * losses[key].delay_ns:
+        # Only samples have shown it.
+        losses[key] = TimeLost(key, queued_ns, queued_ns, estimated=True, culprits=[])
     losses |= _losses_to_holders(
         code, by_cause, losses, int(evidence.threads.pids[steps.lanes[step]])
     )
     usual_losses = Counter({cause.key: usual_ns[cause] for cause in LOSSES})
-    by_cause[Cause.BLOCKED.key] += slept_ns
+    by_cause[Cause.BLOCKED.key] += slept_ns + stopped_ns
     work_ns = max(spent_ns[Cause.RUNNING] - usual_ns[Cause.RUNNING], 0) or by_cause[HOST_COMPUTE]
-    is_by_code = is_due_to_code(evidence, slow, by_cause, code)
     held_loop_ns = code.on_loop_ns * (is_by_code and 2 * code.on_loop_ns >= excess_ns)
 
     [row] = steps.table.slice(step, 1).to_pylist()
@@ -202,6 +214,7 @@ def _explain(
         time_lost=[losses[key] for key in named if key in losses],
         usual_ns={key: usual_losses[key] for key in named if key in losses},
         extra_waiting_ns=slept_ns * (ASLEEP in named),
+        stopped_ns=stopped_ns * (STOPPED in named),
         unexplained_ns=by_cause[UNEXPLAINED],
         code=code.places if is_by_code else [],
         attributes=attributes | ({} if row["items"] is None else {"items": row["items"]}),

@@ -109,6 +109,9 @@ def _extra_time(step: SlowStep) -> str:
         if any(place.state == "awaiting" for place in step.code[:1]):
             text = "suspended, with the event loop free for other tasks"
         causes.append((slept_ns, f"{units.duration(slept_ns)} {text}"))
+    if stopped_ns := step.stopped_ns:
+        text = "with the whole process stopped (as by a signal, a debugger or the hypervisor)"
+        causes.append((stopped_ns, f"at least {units.duration(stopped_ns)} {text}"))
     if not causes and step.duration_ns <= step.median_ns:
         return "It was not slow."
     if not causes:
@@ -123,8 +126,8 @@ def _step_loss(step: SlowStep, loss: TimeLost) -> tuple[int, str]:
     """The extra time that one loss caused, and its description."""
     caused_ns = step.extra_ns[loss.cause]
     if loss.cause == "blocked":
-        # The step's own extra sleep is counted under `blocked`, but is described separately.
-        caused_ns -= step.extra_waiting_ns
+        # The step's own extra sleep and a stop are counted under `blocked`, but described apart.
+        caused_ns -= step.extra_waiting_ns + step.stopped_ns
     waits = _included_waits(loss.delay_ns - step.usual_ns[loss.cause], caused_ns)
     return caused_ns, f"{_amount(loss, caused_ns)} {_cause_and_culprits(loss)}{waits}"
 

@@ -18,6 +18,11 @@ struct Moment {
     return has_slept ? length_ns : std::clamp<int64_t>(cpu_ns - earlier.cpu_ns, 0, length_ns);
   }
 
+  // The thread's CPU time since the earlier sample, or since it began if there was none.
+  int64_t cpu_since(const Moment& earlier) const noexcept {
+    return cpu_ns == kNull ? kNull : std::max<int64_t>(cpu_ns - std::max<int64_t>(earlier.cpu_ns, 0), 0);
+  }
+
   int64_t at_ns = 0, cpu_ns = kNull, stack_id = kNull;
   bool is_asleep = false;  // And not for the GIL.
 };

@@ -11,6 +11,7 @@
 #include "base/clock.hpp"
 #include "base/file.hpp"
 #include "base/null.hpp"
+#include "collectors/system/proc_file.hpp"
 
 namespace aco::stacks {
 namespace {
@@ -41,6 +42,13 @@ int64_t thread_cpu_ns(int32_t tid) noexcept {
   const auto clock = static_cast<clockid_t>(~static_cast<uint32_t>(tid) << 3 | 6);
   timespec used;
   return tid > 0 && clock_gettime(clock, &used) == 0 ? used.tv_sec * kSecond + used.tv_nsec : kNull;
+}
+
+int64_t own_queued_ns() {
+  char text[64];
+  const bool is_read = read_start(static_cast<int32_t>(syscall(SYS_gettid)), "/schedstat", text);
+  // A kernel that keeps no such figures gives zeros.
+  return is_read && number_at(text, 2) > 0 ? number_at(text, 1) : kNull;
 }
 
 std::optional<Activity> activity_of(int32_t tid) {

@@ -10,6 +10,9 @@ namespace aco::stacks {
 // Exact even for a thread that is on a CPU now. kNull if the thread has ended.
 int64_t thread_cpu_ns(int32_t tid) noexcept;
 
+// How long the calling thread has waited for a CPU so far. kNull if /proc does not tell.
+int64_t own_queued_ns();
+
 struct Activity {
   // On a CPU, or ready for one.
   bool is_running;

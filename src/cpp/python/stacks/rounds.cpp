@@ -11,11 +11,6 @@ constexpr size_t kMostLoops = 8;
 constexpr int64_t kScanEvery = 5 * kMillisecond;
 constexpr int64_t kFirstDumpAfter = 2 * kSecond, kLongestDumpPause = 60 * kSecond;
 
-// The part of a row in which its step was overdue.
-int64_t overdue_ns(const StackSampleRecord& row, const Step& step) noexcept {
-  return std::max<int64_t>(row.end_ns - std::max(row.start_ns, step.overdue_at_ns), 0);
-}
-
 }  // namespace
 
 Rounds::Rounds(OwnMemory& memory, OpenSteps& steps, SampleWriter& writer, uint64_t generation,
@@ -93,6 +88,11 @@ void Rounds::judge_progress(Step& step, const python::Node& node,
   }
 }
 
+int64_t Rounds::overdue_ns(const StackSampleRecord& row, const Step& step) const noexcept {
+  const int64_t from_ns = std::max({row.start_ns, step.overdue_at_ns, weighs_from_ns_});
+  return std::max<int64_t>(row.end_ns - from_ns, 0);
+}
+
 std::optional<StackSampleRecord> Rounds::make_row(const Reading& reading, NameId role,
                                                   int64_t since_ns, Step* step) {
   const auto [thread, sight] = reading;
@@ -100,10 +100,11 @@ std::optional<StackSampleRecord> Rounds::make_row(const Reading& reading, NameId
   row.start_ns = std::max(since_ns, opened_ns_);
   if (thread) row.start_ns = std::max(row.start_ns, std::exchange(thread->covered_ns, now_ns_));
   if (row.start_ns >= now_ns_) return std::nullopt;
-  const int64_t known_from_ns = std::max(row.start_ns, step ? step->start_ns : 0);
+  const int64_t known_from_ns = std::max({row.start_ns, step ? step->start_ns : 0, resumed_ns_});
   if (thread) {
     const Moment earlier = std::exchange(thread->sampled, sight->moment(now_ns_));
     row.unhindered_ns = thread->sampled.unhindered_ns(earlier, known_from_ns);
+    row.cpu_ns = thread->sampled.cpu_since(earlier);
   } else {
     // A loop that sleeps, or runs other tasks, shows that this one really has to wait.
     Thread& loop = threads_.at(address_of(step->thread));
@@ -115,7 +116,7 @@ std::optional<StackSampleRecord> Rounds::make_row(const Reading& reading, NameId
     step->awaiting = moment;
   }
   row.end_ns = now_ns_;
-  row.weight_ns = row.end_ns - row.start_ns;
+  row.weight_ns = row.end_ns - std::max(row.start_ns, weighs_from_ns_);
   row.stack_id = sight->stack_id;
   row.pid = pid_;
   row.tid = sight->tid;
@@ -193,7 +194,7 @@ void Rounds::write_rows(Step& step, const python::Node& node, const std::vector<
   // steps.
   int64_t weight_ns = 0;
   if (reason == Reason::Routine) {
-    weight_ns = now_ns_ - std::max(step.weighed_ns ? step.weighed_ns : since_ns, opened_ns_);
+    weight_ns = now_ns_ - std::max(step.weighed_ns ? step.weighed_ns : since_ns, weighs_from_ns_);
     step.weighed_ns = now_ns_;
   }
   if (readings.empty()) return;
@@ -268,9 +269,10 @@ void Rounds::finish_ended_steps() {
     const int64_t end_ns = std::min(end.end_ns.load(), 2 * row.end_ns - step.start_ns);
     row.start_ns = std::exchange(row.end_ns, end_ns);
     if (step.last_thread) {
-      int64_t& covered_ns = threads_.at(step.last_thread).covered_ns;
-      row.start_ns = std::max(row.start_ns, covered_ns);
-      covered_ns = std::max(covered_ns, end_ns);
+      Thread& thread = threads_.at(step.last_thread);
+      row.start_ns = std::max(row.start_ns, thread.covered_ns);
+      thread.covered_ns = std::max(thread.covered_ns, end_ns);
+      row.cpu_ns = Moment{end_ns, thread_cpu_ns(row.tid)}.cpu_since(thread.sampled);
     }
     row.weight_ns = overdue_ns(row, step);
     row.unhindered_ns = kNull;

@@ -18,6 +18,12 @@ class Rounds {
   enum class Scan { Some, Eager, All };
   // `late_ns` is how long after its time the sampler woke.
   void begin(int64_t now_ns, Scan scan, int64_t late_ns = 0);
+  // The process may have stood still until now, so earlier samples do not show what it did since.
+  // No sample's weight reaches back beyond `weighs_from_ns`.
+  void resume(int64_t now_ns, int64_t weighs_from_ns) noexcept {
+    resumed_ns_ = now_ns;
+    weighs_from_ns_ = std::max(weighs_from_ns_, weighs_from_ns);
+  }
   // A dump gives a step from aco.begin its thread's stack even if it is one of many.
   enum class Reason { Routine, Extra, Dump };
   // A sample of a step that is on time and has no rows reaches back to `since_ns`. False if the
@@ -61,6 +67,8 @@ class Rounds {
   // Empty if the thread's rows already cover this time.
   std::optional<StackSampleRecord> make_row(const Reading& reading, NameId role, int64_t since_ns,
                                             Step* step = nullptr);
+  // The part of a row in which its step was overdue.
+  int64_t overdue_ns(const StackSampleRecord& row, const Step& step) const noexcept;
   void move_weight_off_new_sleep(Thread& thread, const Sight& sight, StackSampleRecord& row);
   // If the thread is in a step, that step is sampled instead.
   void sample_bystander(Address address, NameId role, int64_t since_ns);
@@ -80,6 +88,7 @@ class Rounds {
   std::map<Address, Address> loops_;
   Address busy_cursor_ = 0, worker_cursor_ = 0;
   bool wishes_dump_ = false;
+  int64_t resumed_ns_ = 0, weighs_from_ns_ = opened_ns_;
 
   // As of the latest scan: the threads that have a step's context, and those in generators.
   std::vector<std::pair<int64_t, Thread*>> helpers_;

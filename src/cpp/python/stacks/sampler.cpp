@@ -4,6 +4,7 @@
 #include <system_error>
 
 #include "collectors/stacks/cpu_budget.hpp"
+#include "collectors/stacks/own_delays.hpp"
 #include "core/recorder/notes.hpp"
 #include "python/stacks/interpreter.hpp"
 #include "python/stacks/rounds.hpp"
@@ -54,10 +55,11 @@ class Sampler {
                  "or set ACO_RING_DIR to a tmpfs that it may write to.");
       return;
     }
-    restart_routine(active_ns_ = boot_ns());
+    restart_routine(wake_at_ns_ = active_ns_ = boot_ns());
     for (uint32_t wakes; wakes = signals.wakes, !recorder_.stopping() && !is_finalizing();) {
       const int64_t next_ns = wake_at_ns_ = wake();
       if (next_ns - active_ns_ < kParkAfter || steps_.is_active() || dump_is_asked_) {
+        slept_at_ns_ = boot_ns();
         sleep_until(next_ns, wakes);
       } else {
         park(wakes);
@@ -89,8 +91,9 @@ class Sampler {
     steps_.look(boot_ns());
     writer_.report_losses();
     memory_.close();
+    slept_at_ns_ = INT64_MAX;
     if (!steps_.is_active()) sleep_until(INT64_MAX, wakes);
-    restart_routine(active_ns_ = boot_ns());
+    restart_routine(wake_at_ns_ = active_ns_ = boot_ns());
   }
 
   // Returns when to wake next.
@@ -103,6 +106,7 @@ class Sampler {
     }
     steps_.look(now);
     rounds_.finish_ended_steps();
+    notice_stop(now);
     if (steps_.is_active()) active_ns_ = now;
     if (const uint32_t count = board.left_out.exchange(0)) writer_.lose("too_many_steps", count);
     const uint32_t dumps = signals.dumps;
@@ -136,6 +140,18 @@ class Sampler {
                      now + std::min(period_ns_, kMillisecond) / 2});
   }
 
+  void notice_stop(int64_t now) {
+    const int64_t late_ns = now - wake_at_ns_, unexplained_ns = delays_.unexplained_ns(late_ns);
+    if (unexplained_ns < OwnDelays::kShortestStop) return;
+    // While it was awake it may have been held up alone, by a lock or a page fault.
+    const int64_t overslept_ns = unexplained_ns - std::max<int64_t>(slept_at_ns_ - wake_at_ns_, 0);
+    rounds_.resume(now, overslept_ns >= OwnDelays::kShortestStop ? now - kLookEvery : 0);
+    if (overslept_ns < OwnDelays::kShortestStop) return;
+    // Any wait for a CPU came after the stop.
+    const int64_t start_ns = std::max(slept_at_ns_, wake_at_ns_);
+    writer_.rings().write(StopRecord{start_ns, start_ns + overslept_ns, getpid()});
+  }
+
   // Whether this wake takes a routine sample. A wake costs as much as a sample, so those are taken
   // at the looks nearest to their times. The jitter keeps them out of step with a periodic program.
   bool take_routine_turn(int64_t now) {
@@ -149,7 +165,7 @@ class Sampler {
   }
 
   void take_round(int64_t now, bool is_routine) {
-    // After the whole process has been stopped, one sample must not stand for all that time.
+    // After a long wait for a CPU, one sample must not stand for all that time.
     const int64_t interval_ns =
         std::clamp(now - routine_was_ns_, std::min(period_ns_, kMillisecond), 50 * period_ns_);
     if (steps_.count() == 0 && !rounds_.knows_loops()) return;
@@ -241,9 +257,10 @@ class Sampler {
   OpenSteps steps_;
   Rounds rounds_;
   CpuBudget budget_;
+  OwnDelays delays_;
   std::minstd_rand random_;
   size_t turn_ = 0, wakes_ = 0;
-  int64_t woke_ns_ = 0, wake_at_ns_ = 0, loop_held_since_ns_ = kNull;
+  int64_t woke_ns_ = 0, wake_at_ns_ = 0, slept_at_ns_ = INT64_MAX, loop_held_since_ns_ = kNull;
   int64_t active_ns_ = 0, look_at_ns_ = 0, rests_until_ns_ = 0, routine_at_ns_ = 0,
           routine_was_ns_ = 0;
   // A dump samples every thread. It is asked for from outside, or wished for because of a step.
