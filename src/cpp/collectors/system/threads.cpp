@@ -74,6 +74,7 @@ void ThreadTotals::read(SystemRecord& totals, std::string_view process_name,
     if (next == threads_.end()) next = threads_.begin();
     auto& [tid, thread] = *next;
     if (!request.rows) thread.history.reset();
+    if (is_self_ && thread.is_own) continue;
     if (count < kMostReadInTurn) {
       last_read_ = tid;
     } else if (all) {
@@ -102,6 +103,12 @@ ProcFile ThreadTotals::open(const std::string& tid, const char* name) const {
   return ProcFile(task_folder_ + "/" + tid + "/" + name);
 }
 
+void ThreadTotals::close_details(Thread& thread) {
+  details_kept_ -= thread.details.has_value();
+  thread.details.reset();
+  thread.has_just_run = false;
+}
+
 void ThreadTotals::find_threads(const ThreadRequest& request) {
   std::map<std::string, Thread> alive;
   for (const std::string& tid : list_folder(task_folder_)) {
@@ -119,7 +126,9 @@ void ThreadTotals::find_threads(const ThreadRequest& request) {
 
   auto kept_open = static_cast<size_t>(std::count_if(
       threads_.begin(), threads_.end(), [](auto& entry) { return entry.second.kept_open; }));
+  details_kept_ = 0;
   for (auto& [tid, thread] : threads_) {
+    details_kept_ += thread.details.has_value();
     if (thread.kept_open || kept_open == kMostKeptOpen) continue;
     thread.kept_open = true;
     ++kept_open;
@@ -155,6 +164,7 @@ void ThreadTotals::update(const std::string& tid, Thread& thread, const Pass& pa
     thread.kept_open = false;
     thread.schedstat = ProcFile();
     thread.status = ProcFile();
+    close_details(thread);
   } else if (pass.request.rows && !thread.is_own) {
     add_rows(tid, thread, reading, pass);
   }
@@ -168,8 +178,9 @@ void ThreadTotals::add_rows(const std::string& tid, Thread& thread, ThreadRow re
   if (thread.history && reading.cpu_ns != kNull &&
       reading.cpu_ns == thread.history->latest().cpu_ns) {
     reading = thread.history->latest();
+    close_details(thread);
   } else if (!read_details(tid, thread, reading, pass)) {
-    return;
+    return close_details(thread);
   }
   thread.is_busy |= reading.last_state != ThreadState::Sleep;
   reading.end_ns = now;
@@ -188,7 +199,12 @@ void ThreadTotals::add_rows(const std::string& tid, Thread& thread, ThreadRow re
 
 bool ThreadTotals::read_details(const std::string& tid, Thread& thread, ThreadRow& reading,
                                 const Pass& pass) {
-  const StatFields stat(open(tid, "stat").read());
+  if (std::exchange(thread.has_just_run, true) && is_self_ && thread.kept_open && !thread.details &&
+      details_kept_ < kMostDetailsKeptOpen) {
+    thread.details = {open(tid, "stat"), open(tid, "sched")};
+    ++details_kept_;
+  }
+  const StatFields stat(thread.details ? thread.details->stat.read() : open(tid, "stat").read());
   if (!stat) return false;
   thread.is_own = is_own_thread(stat.name(), pass.process_name);
   if (thread.is_own) return false;
@@ -202,7 +218,7 @@ bool ThreadTotals::read_details(const std::string& tid, Thread& thread, ThreadRo
   reading.system_ns = scaled(stat[15], tick_ns());
   if (counts_io_delay_) reading.io_wait_ns = scaled(stat[42], tick_ns());
 
-  const std::string_view sched = open(tid, "sched").read();
+  const std::string_view sched = thread.details ? thread.details->sched.read() : open(tid, "sched").read();
   reading.migrations = scheduler_count(sched, "\nse.nr_migrations");
   reading.voluntary_switches = scheduler_count(sched, "\nnr_voluntary_switches");
   reading.involuntary_switches = scheduler_count(sched, "\nnr_involuntary_switches");

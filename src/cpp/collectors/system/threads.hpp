@@ -47,16 +47,21 @@ class ThreadTotals {
  private:
   // These bound the host's descriptors that are taken and the cost of a sample. With more threads
   // each is read in turn, so the sums lag but stay right. Busy ones do not wait for their turn.
-  static constexpr size_t kMostKeptOpen = 16;
+  static constexpr size_t kMostKeptOpen = 16, kMostDetailsKeptOpen = 8;
   static constexpr size_t kMostReadInTurn = 64;
   static constexpr size_t kMostReadOutOfTurn = 32;
 
   struct Counters {
     int64_t run_queue_ns = 0, voluntary = 0, involuntary = 0;
   };
+  struct Details {
+    ProcFile stat, sched;
+  };
   struct Thread {
-    bool kept_open = false, is_busy = false, is_own = false;
+    bool kept_open = false, is_busy = false, is_own = false, has_just_run = false;
     ProcFile schedstat, status;
+    // Kept open, for a few threads, for as long as they run in every sample.
+    std::optional<Details> details;
     Counters seen;
     int64_t born_ns = kNull, seen_cpu_ns = kNull;
     std::optional<ThreadHistory> history;
@@ -71,6 +76,7 @@ class ThreadTotals {
   void update(const std::string& tid, Thread& thread, const Pass& pass);
   void add_rows(const std::string& tid, Thread& thread, ThreadRow reading, const Pass& pass);
   bool read_details(const std::string& tid, Thread& thread, ThreadRow& reading, const Pass& pass);
+  void close_details(Thread& thread);
   ProcFile open(const std::string& tid, const char* name) const;
 
   std::string task_folder_;
@@ -79,6 +85,7 @@ class ThreadTotals {
   bool has_schedstat_ = false, has_switches_ = false;
   std::map<std::string, Thread> threads_;
   std::string last_read_;
+  size_t details_kept_ = 0;
   Counters sums_;
 };
 
