@@ -30,17 +30,21 @@ NAMES = (*CULPRITS, HEALTHY)
 def disturbed_trials(styles, count):
     """Gives a label and the outcomes of trials without a fault, for each way to hold them up."""
     cpus = sorted(os.sched_getaffinity(0))
-    with ExitStack() as stack:
-        groups = outside.Groups(stack) if outside.has_cgroups() else None
-        trial = stack.enter_context(faulty_service(groups))
+    with faulty_service() as trial:
         lengths = np.geomspace(0.02, 0.4, count).tolist()
         yield "stopped", [trial(style, None, 0, own) for style in styles for own in lengths]
-        with outside.cpu_hogs(1, groups, cpus, None):
+        with outside.cpu_hogs(1, None, cpus, None):
             yield "beside hogs", [trial(style, None, 0) for style in styles * count]
-        if groups:
-            groups.fair_share = QUOTA_CORES / len(cpus)
-            with outside.cpu_quota(0.5, groups, cpus, None):
-                yield "under a quota", [trial(style, None, 0) for style in styles * count]
+    if not outside.has_cgroups():
+        return
+    with ExitStack() as stack:
+        groups = outside.Groups(stack)
+        groups.fair_share = QUOTA_CORES / len(cpus)
+        trial = stack.enter_context(faulty_service(groups))
+        # Its imports would take long under the quota.
+        trial(styles[0], None, 0)
+        with outside.cpu_quota(0.5, groups, cpus, None):
+            yield "under a quota", [trial(style, None, 0) for style in styles * count]
 
 
 def run(names=NAMES, styles=STYLES, count=TRIALS, verbose=False):

@@ -48,7 +48,7 @@ from benchmarks.harness import (
 WARM_UP_S = 15
 # Each has one scrape of /metrics.
 INTERVALS, INTERVAL_S = 6, 15
-PAIRED_S = 105
+PAIRED_S = 300
 SPY_ROUNDS, SPY_S = 6, 1.5
 
 
