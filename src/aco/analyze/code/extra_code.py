@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from aco.analyze.code.clocks import cpu_bounds_ns, cpu_share, witnessed
 from aco.analyze.code.holds import (
     LONG_TURN_NS,
     StepTimes,
@@ -14,8 +15,8 @@ from aco.analyze.code.holds import (
 )
 from aco.analyze.code.profile import Place, Profile, State, largest
 from aco.analyze.code.samples import Role, SampleRows, Samples
-from aco.arrays.columns import ratio, sums
-from aco.arrays.integers import NULL, otherwise
+from aco.arrays.columns import sums
+from aco.arrays.integers import NULL
 from aco.arrays.intervals import Intervals, LaneIntervals
 from aco.store.attributes import Value
 
@@ -28,8 +29,8 @@ _NOISE_FACTOR = 1.5
 _MOST_STRETCHED = 4
 # Samples or wake-ups must show that a thread wanted the GIL, for this share of a wait for it.
 _CONFIRMED_SHARE = 0.5
-# One sample shows only where a step was held up, and not that the code there took the time. It takes
-# successive samples, between which the thread ran or slept for this long.
+# One sample shows where a step was held up, but not that the code there took the time. That
+# needs successive samples, between which the thread ran or slept for this long.
 _WITNESSED_NS = 2_500_000
 
 
@@ -64,8 +65,8 @@ class ExtraCode:
     unhindered_ns: int = 0
     # The part of its own time in which it waited for the GIL, while no one thread kept that.
     in_gil_queue_ns: int = 0
-    # Whether its threads' CPU clocks show more work than usual. If not, the part of its running time
-    # for which they show that it had no CPU.
+    # Whether its threads' CPU clocks show more work than usual. If not, the part of its running
+    # time for which they show that it had no CPU.
     has_worked: bool = False
     off_cpu_ns: int = 0
 
@@ -119,7 +120,7 @@ def find_extra_code(
         noise_ns = _noise_ns(samples, rows, usual_ns) / len(slow)
         least_ns = np.maximum(_NOISE_FACTOR * noise_ns, max(_NAMED_SHARE * excess_ns, _NAMED_NS))
         extra = spent.profiles[role].beyond(common[role])
-        witnessed_ns = samples.profile(_witnessed(rows)).by_function() / len(slow)
+        witnessed_ns = samples.profile(witnessed(rows)).by_function() / len(slow)
         shown_ns = witnessed_ns - common[role].by_function()
         is_named = (times_ns * scale >= least_ns) & (witnessed_ns >= _WITNESSED_NS)
         for function in largest(times_ns * is_named, _SHOWN):
@@ -139,11 +140,13 @@ def find_extra_code(
     on_loop_ns = extra_ns(Role.STEP, (slice(State.AWAITING), samples.stacks.is_on_loop))
     places.sort(key=lambda place: -place.ns)
     own = spent.by_role[Role.STEP]
-    running = own[own.states == State.RUNNING]
-    usual_cpu_ns = common[Role.STEP].times_ns[State.RUNNING].sum() * _cpu_share(of_usual)
-    has_worked = _witnessed(running).times_ns.sum() / len(slow) - usual_cpu_ns >= _WITNESSED_NS
-    most_cpu_ns = np.minimum(running.times_ns, otherwise(running.cpu_ns, running.times_ns)).sum()
-    most_work_ns = max(most_cpu_ns / len(slow) - usual_cpu_ns, 0) * spent.stretch
+    usual_cpu_ns = common[Role.STEP].times_ns[State.RUNNING].sum()
+    usual_cpu_ns *= cpu_share(of_usual.by_role[Role.STEP])
+    least_work_ns, most_work_ns = (
+        max(ns / len(slow) - usual_cpu_ns, 0) for ns in cpu_bounds_ns(own)
+    )
+    has_worked = bool(least_work_ns >= _WITNESSED_NS)
+    off_cpu_ns = max(own_ns[State.RUNNING] - most_work_ns * spent.stretch, 0)
     return ExtraCode(
         places[:_SHOWN],
         tuple(own_ns),
@@ -152,22 +155,9 @@ def find_extra_code(
         on_loop_ns=round(on_loop_ns * factor),
         unhindered_ns=round(unhindered_ns),
         in_gil_queue_ns=round(own.times_ns[own.wants_gil == 1].sum() / len(slow)),
-        has_worked=bool(has_worked),
-        off_cpu_ns=0 if has_worked else round(max(own_ns[State.RUNNING] - most_work_ns, 0)),
+        has_worked=has_worked,
+        off_cpu_ns=0 if has_worked else round(off_cpu_ns),
     )
-
-
-def _witnessed(rows: SampleRows) -> SampleRows:
-    """Reduce each row's `times_ns` to the part in which its thread is known to have run or slept."""
-    times_ns = np.maximum(rows.unhindered_ns, 0) * ratio(rows.times_ns, rows.lengths)
-    return replace(rows, times_ns=times_ns)
-
-
-def _cpu_share(steps: _Division) -> float:
-    """For how much of their running time these steps had a CPU. It is 1 if that is unknown."""
-    rows = steps.by_role[Role.STEP]
-    rows = rows[(rows.states == State.RUNNING) & (rows.unhindered_ns != NULL)]
-    return float(_witnessed(rows).times_ns.sum() / total if (total := rows.times_ns.sum()) else 1)
 
 
 def _divide(samples: Samples, steps: StepTimes, timeouts_ns: np.ndarray) -> _Division:

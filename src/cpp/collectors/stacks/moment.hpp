@@ -20,7 +20,8 @@ struct Moment {
 
   // The thread's CPU time since the earlier sample, or since it began if there was none.
   int64_t cpu_since(const Moment& earlier) const noexcept {
-    return cpu_ns == kNull ? kNull : std::max<int64_t>(cpu_ns - std::max<int64_t>(earlier.cpu_ns, 0), 0);
+    return cpu_ns == kNull ? kNull
+                           : std::max<int64_t>(cpu_ns - std::max<int64_t>(earlier.cpu_ns, 0), 0);
   }
 
   int64_t at_ns = 0, cpu_ns = kNull, stack_id = kNull;

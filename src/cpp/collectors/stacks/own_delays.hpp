@@ -16,7 +16,8 @@ class OwnDelays {
 
   // Call it at every wake. Returns the part of `late_ns` that was certainly no wait for a CPU.
   int64_t unexplained_ns(int64_t late_ns) {
-    // The kernel has only the sum of the waits. It is read often enough for short ones to stay small.
+    // The kernel has only the sum of the waits. It is read often enough for short ones to stay
+    // small.
     if (++wakes_ % kWakesInReading != 0 && late_ns < kShortestStop / 2) return 0;
     const int64_t before_ns = std::exchange(queued_ns_, own_queued_ns());
     return before_ns == kNull || queued_ns_ == kNull ? 0 : late_ns - (queued_ns_ - before_ns);

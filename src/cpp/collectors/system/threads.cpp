@@ -218,7 +218,8 @@ bool ThreadTotals::read_details(const std::string& tid, Thread& thread, ThreadRo
   reading.system_ns = scaled(stat[15], tick_ns());
   if (counts_io_delay_) reading.io_wait_ns = scaled(stat[42], tick_ns());
 
-  const std::string_view sched = thread.details ? thread.details->sched.read() : open(tid, "sched").read();
+  const std::string_view sched =
+      thread.details ? thread.details->sched.read() : open(tid, "sched").read();
   reading.migrations = scheduler_count(sched, "\nse.nr_migrations");
   reading.voluntary_switches = scheduler_count(sched, "\nnr_voluntary_switches");
   reading.involuntary_switches = scheduler_count(sched, "\nnr_involuntary_switches");
