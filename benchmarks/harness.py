@@ -144,6 +144,11 @@ def change_of(ratios):
     return median_of(100 * (ratio - 1) for ratio in ratios)
 
 
+def process_cpu_ns(pid):
+    """A process's CPU time, ended threads included. The clock is clock_getcpuclockid(3)'s."""
+    return time.clock_gettime_ns(~pid << 3 | 2)
+
+
 def load_noop(folder):
     """Builds noop.c in `folder`, unless it is there, and imports it."""
     if not (library := Path(folder, "noop.so")).exists():
