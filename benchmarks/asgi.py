@@ -1,6 +1,7 @@
 """aco.asgi under Uvicorn: its P95 against the client's, with the loop blocked three times"""
 
 import asyncio
+import gc
 import os
 import signal
 import socket
@@ -55,6 +56,8 @@ async def client_times_ns(address):
 
 
 def compare_with_client(loop):
+    # A full collection stops the client for 40 ms, which it would take for the server's.
+    gc.freeze()
     with tempfile.TemporaryDirectory() as out, socket.create_server(("127.0.0.1", 0)) as listener:
         command = [sys.executable, "-m", "benchmarks.asgi", loop, str(listener.fileno())]
         variables = os.environ | {"ACO_OUT": out}
