@@ -84,5 +84,5 @@ def run():
     note(f"plain inference, median of {len(base):,}", f"{np.median(base) / 1e6:.2f} ms")
     change = {side: change_of(np.array(own) / base) for side, own in times.items()}
     note("no-op blocks: paired median", with_interval(change[blocks_alone], "%"))
-    note("CPU of aco's threads, of one core", f"{background:.2f}%")
+    target("CPU of aco's threads, of one core", background, "%", at_most=0.5)
     target("traced: paired median", change[traced], "%", at_most=0.5, control=change[control])
