@@ -188,12 +188,8 @@ def _explain(
     losses = {
         own.key: _mean_loss(measured.get(own.key), own.key, spent_ns[own], count) for own in LOSSES
     }
-    if (queued_ns := by_cause[key := stalls.shortage.key]) > 2 * losses[key].delay_ns:
-        # Only samples have shown it.
-        losses[key] = TimeLost(key, queued_ns, queued_ns, estimated=True, culprits=[])
-    losses |= _losses_to_holders(
-        code, by_cause, losses, int(evidence.threads.pids[steps.lanes[step]])
-    )
+    pid = int(evidence.threads.pids[steps.lanes[step]])
+    losses |= _sampled_losses(code, by_cause, losses, stalls.shortage.key, pid)
     usual_losses = Counter({cause.key: usual_ns[cause] for cause in LOSSES})
     by_cause[Cause.BLOCKED.key] += slept_ns + stopped_ns
     work_ns = max(spent_ns[Cause.RUNNING] - usual_ns[Cause.RUNNING], 0) or by_cause[HOST_COMPUTE]
@@ -238,12 +234,17 @@ def _by_cause(caused_ns: list[int], excess_ns: int) -> Counter[str]:
     return by_cause
 
 
-def _losses_to_holders(
-    code: ExtraCode, by_cause: Counter[str], measured: dict[str, TimeLost], pid: int
+def _sampled_losses(
+    code: ExtraCode, by_cause: Counter[str], measured: dict[str, TimeLost], shortage: str, pid: int
 ) -> dict[str, TimeLost]:
-    """The waits for the event loop, and those for the GIL that only samples have shown."""
+    """The waits for the event loop, and those for a CPU or the GIL that only samples have shown.
+
+    `shortage` is the cause under which the waits for a CPU count.
+    """
     loop_ns, blocked = by_cause[EVENT_LOOP], Cause.BLOCKED.key
     found = {EVENT_LOOP: TimeLost(EVENT_LOOP, loop_ns, loop_ns, estimated=False, culprits=[])}
+    if (queued_ns := by_cause[shortage]) > 2 * measured[shortage].delay_ns:
+        found[shortage] = TimeLost(shortage, queued_ns, queued_ns, estimated=True, culprits=[])
     if (gil_ns := by_cause[blocked]) > 2 * measured[blocked].ns:
         holders = [
             Culprit(None, pid, place.tid, place.ns, same_process=True, held_gil=True)
