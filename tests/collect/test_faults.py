@@ -25,7 +25,7 @@ from support.programs import (
 )
 
 import aco
-from aco.spool.assemble import peek
+from aco.spool.assemble import assemble, peek
 from aco.store.metadata import update_metadata
 
 HELPERS = """
@@ -77,6 +77,25 @@ def test_every_finished_step_survives_a_sudden_end(ending, status):
     )
     assert [step["name"] for step in rows(aco.open(path), "open_steps")] == ["cut"]
     assert ring_files() == []
+
+
+@pytest.mark.parametrize("read", [peek, lambda folder: assemble(folder)[0]])
+def test_a_session_that_is_read_while_its_process_dies_has_every_step(read):
+    # The kernel takes a while to free that memory, and only then lets go of the rings.
+    command = write_program("""
+        weights = b"w" * (256 << 20)
+        for _ in range(50):
+            with aco.trace():
+                pass
+        print(flush=True)
+        time.sleep(300)
+    """)
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as program:
+        program.stdout.readline()
+        [folder] = sessions()
+        program.kill()
+        found = read(folder)
+    assert (found.metadata.status, found.table("steps").num_rows) == ("interrupted", 50)
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,9 @@ def test_somebodys_later_choice_is_left_alone():
 
 def test_a_reused_pid_is_left_alone():
     before = own_placement()
-    earlier = ProcessStat(os.getpid(), "earlier", start_ticks=1, cpu_ns=0, reaped_cpu_ns=0)
+    earlier = ProcessStat(
+        os.getpid(), "earlier", start_ticks=1, cpu_ns=0, reaped_cpu_ns=0, is_ending=False
+    )
     with Journal() as journal:
         journal.record(confinement(earlier, before, CpuPlacement(CPUS[:1], before.nice)))
     recover()

@@ -15,6 +15,9 @@ BROKER_VARIABLE = "ACO_SESSION_BROKER"
 FAMILY_START_NS = time.time_ns()
 FAMILY_TOKEN = os.urandom(4).hex()
 
+# PF_EXITING, of the flags in /proc/PID/stat. A zombie keeps it.
+_EXITING = 0x4
+
 _importing_pid = os.getpid()
 # The process that last called offer(): this one, or one that it was forked from.
 _offering_pid: int | None = None
@@ -54,7 +57,7 @@ def is_orphan() -> bool:
         return False
     try:
         with open(f"/proc/{_offering_pid}/stat", "rb") as file:
-            return file.read().rpartition(b") ")[2].startswith(b"Z")
+            return bool(int(file.read().rpartition(b") ")[2].split()[6]) & _EXITING)
     except OSError:
         pass
     # Under hidepid, /proc does not show another user's process.

@@ -1,6 +1,7 @@
 """Processes as /proc shows them, and moving their threads between CPUs."""
 
 import os
+import signal
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from pathlib import Path
 from aco.host.files import read_value
 
 TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
+# PF_EXITING and PF_SIGNALED, of a thread's flags. A zombie keeps them.
+_ENDING_FLAGS = 0x4 | 0x400
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,8 @@ class ProcessStat:
     start_ticks: int
     cpu_ns: int
     reaped_cpu_ns: int
+    # The thread with that id has ended, is ending, or has been killed and has yet to notice.
+    is_ending: bool
 
 
 @dataclass(frozen=True)
@@ -32,10 +37,19 @@ class CpuPlacement:
 def stat_of(pid: int) -> ProcessStat | None:
     """Parse /proc/PID/stat. None if the process has gone."""
     head, _, tail = (read_value(Path(f"/proc/{pid}/stat")) or "").rpartition(") ")
-    if len(fields := tail.split()) < 20:
+    if len(fields := tail.split()) < 29:
         return None
     own, reaped = (sum(map(int, fields[first : first + 2])) * TICK_NS for first in (11, 13))
-    return ProcessStat(pid, head.partition("(")[2], int(fields[19]), own, reaped)
+    is_ending = bool(int(fields[6]) & _ENDING_FLAGS or int(fields[28]) >> (signal.SIGKILL - 1) & 1)
+    return ProcessStat(pid, head.partition("(")[2], int(fields[19]), own, reaped, is_ending)
+
+
+def is_alive(pid: int) -> bool:
+    """Whether a thread of the process will run its code again.
+
+    One that is not alive may still hold its locks, until the kernel has freed its memory.
+    """
+    return any(stat and not stat.is_ending for stat in map(stat_of, threads_of([pid])))
 
 
 def still_exists(pid: int, start_ticks: int) -> bool:

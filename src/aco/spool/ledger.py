@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from aco._native import arena_belongs_to, arena_in_use, recover_arena
+from aco.host.processes import is_alive
 from aco.store.metadata import now_ns
 from aco.store.versions import known_fields, require_readable
 
@@ -90,7 +91,8 @@ def settle_ledgers(
     ledgers = []
     for ordinal in ordinals:
         ledger = _settle(spool, ordinal, scratch, read_only)
-        # Rings that are in use though their process is gone are being recovered by another.
+        # A process that has ended holds its rings until the kernel has freed its memory, and
+        # after that another may be recovering them.
         while (
             ledger.state == "running" and (ended or not _is_alive(ledger)) and now_ns() < deadline
         ):
@@ -149,7 +151,7 @@ def _final_ledger(spool: Path, ordinal: int) -> Ledger:
 
 
 def _is_alive(ledger: Ledger) -> bool:
-    return ledger.by_daemon or Path(f"/proc/{ledger.pid}").exists()
+    return ledger.by_daemon or (ledger.pid is not None and is_alive(ledger.pid))
 
 
 def _settle(spool: Path, ordinal: int, scratch: Path, read_only: bool) -> Ledger:
