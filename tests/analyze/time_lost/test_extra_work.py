@@ -189,6 +189,15 @@ def test_a_step_that_sleeps_for_its_worker_has_the_worker_s_cause(source, in_wor
     assert slowest(among(usual, [("run", 0.5), *in_worker, ("run", 0.5)]), source).cause == cause
 
 
+@SOURCES
+def test_a_worker_s_extra_work_does_not_answer_for_the_waits_of_the_step_s_own_thread(source):
+    usual = [("run", 0.5), ("run", 2, OTHER)]
+    step = slowest(among(usual, [*turns(1, 0.5, 30), ("run", 12, OTHER)]), source)
+    assert step.cause == "cpu_contention"
+    assert step.extra_ns["cpu_contention"] == pytest.approx(30 * MS, rel=0.15)
+    assert step.extra_ns["host_compute"] == pytest.approx(10 * MS, rel=0.3)
+
+
 def test_a_worker_that_is_rarely_used_does_work_too():
     slow = [("run", 5), ("run", 60, OTHER), ("run", 5)]
     step = slowest(among([("run", 10)], slow), "proc")

@@ -67,11 +67,21 @@ def test_a_recording_shorter_than_a_sample_is_covered_without_aco_s_threads():
         files = Path("/proc/self/task").glob("*/comm")
         own = {int(file.parent.name) for file in files if file.read_text().startswith("aco-")}
     [step] = rows(recording.session, "steps")
-    [row] = matching(recording.session, "thread_events", tid=step["tid"])
-    assert row["start_ns"] < step["start_ns"] < step["end_ns"] < row["end_ns"]
-    assert 20 * MS < row["cpu_ns"] < length(row) + 10 * MS
+    totals = matching(recording.session, "thread_events", tid=step["tid"])
+    assert is_contiguous(totals)
+    assert totals[0]["start_ns"] < step["start_ns"] < step["end_ns"] < totals[-1]["end_ns"]
+    assert 20 * MS < sum(row["cpu_ns"] for row in totals) < sum(map(length, totals)) + 10 * MS
     assert own
     assert not own & {row["tid"] for row in rows(recording.session, "thread_events")}
+
+
+def test_a_program_s_set_up_has_totals_of_its_own():
+    with aco.record(probes=False, sample_hz=0.01) as recording:
+        spin(0.1)
+        with aco.trace():
+            time.sleep(0.5)
+    set_up, step = matching(recording.session, "thread_events", tid=threading.get_native_id())
+    assert step["cpu_ns"] < 20 * MS < 90 * MS < set_up["cpu_ns"]
 
 
 def test_among_hundreds_of_threads_idle_ones_take_one_row_and_a_busy_one_is_read_each_time():

@@ -79,12 +79,16 @@ def split_extra_time(slow: Spending, usual: Spending) -> ExtraTime:
     grown_ns = np.array(
         [work_ns + with_work_ns[_ON_THE_CPU].sum(axis=0), *caused_ns[_ON_THE_CPU[1:]]]
     )
-    slow_rates, usual_rates = (
-        side[IN_THE_WAY] / (side[_ON_THE_CPU].sum(axis=0) + _WAKE_UP_WORTH_NS)
-        for side in (slow_ns, usual_ns)
+    # The step's thread and its workers each answer only for their own waits.
+    in_workers_ns = awaited * slow.workers_ns
+    in_workers = ratio(
+        (in_workers_ns - awaited * usual.workers_ns)[_ON_THE_CPU].sum(axis=0),
+        extra_ns[_ON_THE_CPU].sum(axis=0),
     )
-    trust = _trust_in_own_rates(slow, grown_ns.sum(axis=0), usual_ns[Cause.RUNNING])
-    rates = usual_rates + trust * np.maximum(slow_rates - usual_rates, 0)
+    rates = usual_rates = _wait_rates(usual_ns)
+    for share, side_ns in ((1 - in_workers, slow_ns - in_workers_ns), (in_workers, in_workers_ns)):
+        trust = _trust_in_own_rates(slow, share * grown_ns.sum(axis=0), usual_ns[Cause.RUNNING])
+        rates = rates + share * trust * np.maximum(_wait_rates(side_ns) - usual_rates, 0)
     stretched_ns = np.minimum(rates * grown_ns.sum(axis=0), extra_ns[IN_THE_WAY])
     shares = ratio(grown_ns, grown_ns.sum(axis=0))
     caused_ns[Cause.RUNNING] += with_work_ns.sum(axis=0)
@@ -92,6 +96,12 @@ def split_extra_time(slow: Spending, usual: Spending) -> ExtraTime:
     caused_ns[_ON_THE_CPU] += shares * stretched_ns.sum(axis=0)
     with_work_ns[IN_THE_WAY] = shares[0] * stretched_ns
     return ExtraTime(slow_ns, usual_ns, caused_ns, with_work_ns)
+
+
+def _wait_rates(spent_ns: np.ndarray) -> np.ndarray:
+    """Each wait for a CPU, as a multiple of the time spent on one."""
+    on_cpu_ns = spent_ns[_ON_THE_CPU].sum(axis=0)
+    return np.asarray(spent_ns[IN_THE_WAY] / (on_cpu_ns + _WAKE_UP_WORTH_NS))
 
 
 def _trust_in_own_rates(slow: Spending, grown_ns: np.ndarray, usual_ns: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ namespace aco::stacks {
 struct Signals {
   std::atomic<uint32_t> wakes = 0;  // Samplers sleep on this one.
   std::atomic<uint32_t> dumps = 0, segments = 0;
-  // Set by a sampler that is about to sleep until a step begins.
+  // Set by a sampler that wants to be woken when a step begins.
   std::atomic<bool> parked = false;
 };
 inline Signals signals;

@@ -25,6 +25,8 @@ constexpr int64_t kSetSpaceAsideAfter = kSecond;
 constexpr int64_t kWriteEvery = 500 * kMillisecond;
 constexpr int64_t kPublishWhileServedEvery = 10 * kSecond;
 constexpr int64_t kLookForCloseEvery = 200 * kMillisecond;
+// The kernel counts some totals in ticks of this length.
+constexpr int64_t kShortestInterval = 10 * kMillisecond;
 constexpr int64_t kSweepEvery = 10 * kSecond;
 // After a sweep that found something, as it does in a server that forks for each request.
 constexpr int64_t kSweepAgainAfter = 500 * kMillisecond;
@@ -182,6 +184,12 @@ void Recorder::watch(int pid) {
   if (!in_owner()) return;
   const std::lock_guard lock(mutex_);
   pids_to_watch_.push_back(pid);
+  changed_.notify_all();
+}
+
+void Recorder::end_interval() {
+  const std::lock_guard lock(mutex_);
+  interval_is_ended_ = true;
   changed_.notify_all();
 }
 
@@ -398,12 +406,15 @@ void Recorder::sample_until_stopped(RingWriter& rings) {
       changed_.wait(lock, [&] { return is_wanted() || !terms_.samples_system; });
       sampler_rests_ = false;
     }
-    changed_.wait_for(lock, nanoseconds(next - boot_ns()), is_wanted);
+    changed_.wait_for(lock, nanoseconds(next - boot_ns()),
+                      [&] { return is_wanted() || interval_is_ended_; });
+    const bool is_ended = std::exchange(interval_is_ended_, false);
     const std::vector<int> pids = std::exchange(pids_to_watch_, {});
     const bool last = stopping();
     lock.unlock();
 
     const int64_t now = boot_ns();
+    if (is_ended && now - (next - period) >= kShortestInterval) next = std::min(next, now);
     if (last || now >= next) {
       system_->take_sample(rings, terms_.samples_system, last);
       // After a stall, slots that were missed are skipped; the next interval covers them.

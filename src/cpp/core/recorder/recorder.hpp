@@ -83,6 +83,8 @@ class Recorder : public std::enable_shared_from_this<Recorder>, private BatchSin
 
   // Samples another process as well.
   void watch(int pid);
+  // Has the system's sampler end its interval now.
+  void end_interval();
   // Waits until all that is committed is in the spool. False if that took too long.
   bool flush(int64_t timeout_ns);
   // Returns at once. The threads write what is left, then remove the arena.
@@ -131,7 +133,7 @@ class Recorder : public std::enable_shared_from_this<Recorder>, private BatchSin
   uint64_t flushes_asked_ = 0, flushes_done_ = 0;
   std::vector<int> pids_to_watch_;
   size_t holds_ = 0;
-  bool holds_ended_ = false, finished_ = false;
+  bool holds_ended_ = false, finished_ = false, interval_is_ended_ = false;
   bool sampler_rests_ = false;  // While aco-collect samples this process.
 };
 

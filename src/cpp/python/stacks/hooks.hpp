@@ -83,7 +83,7 @@ inline uint32_t begin_step(PyThreadState* thread, size_t slot_index, uint64_t ge
   step = {start_ns, generation, node, thread, nullptr, nullptr, nullptr, nullptr, name, 0};
   if (thread->exc_info->previous_item) note_coroutines(thread, step);
   board.ids[place].store(id, std::memory_order_release);
-  // One system call, for the first step after seconds without any.
+  // One system call, for a recording's first step, or the first after seconds without any.
   if (__builtin_expect(signals.parked.load(std::memory_order_relaxed), 0)) wake_samplers();
   return place;
 }

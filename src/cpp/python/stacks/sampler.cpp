@@ -56,6 +56,7 @@ class Sampler {
       return;
     }
     restart_routine(wake_at_ns_ = active_ns_ = boot_ns());
+    if (awaits_first_step_) signals.parked = true;
     for (uint32_t wakes; wakes = signals.wakes, !recorder_.stopping() && !is_finalizing();) {
       const int64_t next_ns = wake_at_ns_ = wake();
       if (next_ns - active_ns_ < kParkAfter || steps_.is_active() || dump_is_asked_) {
@@ -108,6 +109,8 @@ class Sampler {
     rounds_.finish_ended_steps();
     notice_stop(now);
     if (steps_.is_active()) active_ns_ = now;
+    // So that no total of /proc mixes the program's set-up with its steps.
+    if (steps_.is_active() && std::exchange(awaits_first_step_, false)) recorder_.end_interval();
     if (const uint32_t count = board.left_out.exchange(0)) writer_.lose("too_many_steps", count);
     const uint32_t dumps = signals.dumps;
     dump_is_asked_ |= std::exchange(dumps_seen_, dumps) != dumps;
@@ -263,6 +266,8 @@ class Sampler {
   int64_t woke_ns_ = 0, wake_at_ns_ = 0, slept_at_ns_ = INT64_MAX, loop_held_since_ns_ = kNull;
   int64_t active_ns_ = 0, look_at_ns_ = 0, rests_until_ns_ = 0, routine_at_ns_ = 0,
           routine_was_ns_ = 0;
+  // A recorder that starts in the background was started by that step.
+  bool awaits_first_step_ = !recorder_.options().starts_in_background;
   // A dump samples every thread. It is asked for from outside, or wished for because of a step.
   uint32_t dumps_seen_ = signals.dumps;
   bool dump_is_asked_ = false, dump_is_wished_ = false;
