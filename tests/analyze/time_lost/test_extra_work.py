@@ -198,6 +198,15 @@ def test_a_worker_s_extra_work_does_not_answer_for_the_waits_of_the_step_s_own_t
     assert step.extra_ns["host_compute"] == pytest.approx(10 * MS, rel=0.3)
 
 
+def test_the_end_of_a_step_that_no_total_covers_is_no_work():
+    # The thread ends with its step, so /proc has nothing on it after 400 ms.
+    tables = played([[("run", 0.5), ("sleep", 1)]] * 240 + [turns(1, 0.5, 47)], "proc")
+    tables["thread_events"].pop()
+    [step] = summary_of(**tables).forensics.slowest_steps
+    assert (step.cause, step.extra_work_ns) == ("cpu_contention", 0)
+    assert step.unexplained_ns == pytest.approx(7.5 * MS, abs=1.5 * MS)
+
+
 def test_a_worker_that_is_rarely_used_does_work_too():
     slow = [("run", 5), ("run", 60, OTHER), ("run", 5)]
     step = slowest(among([("run", 10)], slow), "proc")

@@ -65,6 +65,9 @@ def split_extra_time(slow: Spending, usual: Spending) -> ExtraTime:
     on_cpu_ns *= ratio(slow.own_ns[Cause.RUNNING], slow.on_cpu_ns)
     slow_ns[Cause.RUNNING] -= np.maximum(ran_ns - on_cpu_ns, 0)
     extra_ns = np.maximum(slow_ns - usual_ns, 0)
+    # Where no total covers a step, nothing shows that it ran.
+    unseen_ns = np.maximum(slow.own_ns.sum(axis=0) - slow.sampled_ns, 0)
+    extra_ns[Cause.RUNNING] = np.maximum(extra_ns[Cause.RUNNING] - unseen_ns, 0)
     extra_ns[Cause.WAITING] = np.maximum(slept_ns - awaited * workers_ns, 0)
 
     # More work brings the usual share of sleeps, faults, collections and waits for the GIL.
