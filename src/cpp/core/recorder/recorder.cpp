@@ -28,6 +28,8 @@ constexpr int64_t kLookForCloseEvery = 200 * kMillisecond;
 // The kernel counts some totals in ticks of this length.
 constexpr int64_t kShortestInterval = 10 * kMillisecond;
 constexpr int64_t kSweepEvery = 10 * kSecond;
+// After a sweep that found nothing among many rings, the drain rests this many times as long.
+constexpr int64_t kSweepRestRatio = 10'000, kLongestSweepRest = 120 * kSecond;
 // After a sweep that found something, as it does in a server that forks for each request.
 constexpr int64_t kSweepAgainAfter = 500 * kMillisecond;
 
@@ -315,11 +317,14 @@ void Recorder::drain_until_stopped() {
   size_t pages_kept = 0;
   for (;;) {
     if (now >= sweep_at) {
+      const int64_t cpu_ns = read_clock_ns(CLOCK_THREAD_CPUTIME_ID);
       const bool found = sweep_dead_arenas(options_.ring_folder, [&] {
         // This process's own records come first.
         return arena_->claimed_count() < arena_->page_count() / 4;
       });
-      sweep_at = now + (found ? kSweepAgainAfter : kSweepEvery);
+      const int64_t rest_ns = kSweepRestRatio * (read_clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns);
+      sweep_at =
+          now + (found ? kSweepAgainAfter : std::clamp(rest_ns, kSweepEvery, kLongestSweepRest));
     }
     const uint32_t rung = arena_->header().bell.count();
     std::unique_lock lock(mutex_);
