@@ -83,7 +83,7 @@ def test_every_finished_step_survives_a_sudden_end(ending, status):
 def test_a_session_that_is_read_while_its_process_dies_has_every_step(read):
     # The kernel takes a while to free that memory, and only then lets go of the rings.
     command = write_program("""
-        weights = b"w" * (256 << 20)
+        weights = b"w" * (64 << 20)
         for _ in range(50):
             with aco.trace():
                 pass

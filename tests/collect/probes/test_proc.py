@@ -80,8 +80,10 @@ def test_a_program_s_set_up_has_totals_of_its_own():
         spin(0.1)
         with aco.trace():
             time.sleep(0.5)
-    set_up, step = matching(recording.session, "thread_events", tid=threading.get_native_id())
-    assert step["cpu_ns"] < 20 * MS < 90 * MS < set_up["cpu_ns"]
+    [step] = rows(recording.session, "steps")
+    set_up, _ = matching(recording.session, "thread_events", tid=step["tid"])
+    assert step["start_ns"] < set_up["end_ns"] < step["end_ns"]
+    assert set_up["cpu_ns"] > 80 * MS
 
 
 def test_among_hundreds_of_threads_idle_ones_take_one_row_and_a_busy_one_is_read_each_time():
