@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from support.engines import WatchedEngine, client, daemon, metadata_of, stored
 from support.programs import ROOT, only_session, rows, run, sessions, wait_for, with_tmpfs
@@ -172,6 +173,27 @@ def test_metrics_count_the_steps_of_clients_that_die_during_a_stall(is_recovered
         assert stored(collector.lake, collector.folder / "unserved") == ({2: 3 * 52}, 0)
     counts = [line for line in page if line.startswith("aco_step_duration_seconds_count")]
     assert sorted(float(line.split()[-1]) for line in counts) == [7] * 3 + [45] * 3
+
+
+def test_metrics_count_the_steps_of_a_dead_client_whose_memory_outlasts_its_socket():
+    with running_daemon(triggers=[]) as collector:
+        os.mkfifo(gate := collector.folder / "gate")
+        collector.process.send_signal(signal.SIGSTOP)
+        program = collector.client("late", ACO_PROBES="false")
+        program.do("steps(45, 0)")
+        wait_for(lambda: "unserved" in program.do("aco.flush()"))
+        # Until its exec, the child shares the memory, and with it the lock on the rings.
+        closing = [(os.POSIX_SPAWN_CLOSE, number) for number in range(3, 100)]
+        actions = [*closing, (os.POSIX_SPAWN_OPEN, 3, "gate", os.O_RDONLY, 0)]
+        program.send(f"os.posix_spawn('/bin/true', ['true'], {{}}, file_actions={actions})")
+        wait_for(psutil.Process(program.pid).children)
+        program.process.kill()
+        program.process.wait(60)
+        collector.process.send_signal(signal.SIGCONT)
+        # The daemon has dealt with the client's connection by the time that it answers twice.
+        collector.status(), collector.status()
+        gate.open("w").close()
+        assert [step.count for step in collector.wait_for_steps("late", 45).steps] == [45]
 
 
 def test_a_client_exits_promptly_though_the_daemon_is_stopped():

@@ -2,6 +2,9 @@
 
 #include <sys/socket.h>
 
+#include <cstdio>
+
+#include "base/file.hpp"
 #include "base/thread.hpp"
 #include "core/ring/names.hpp"
 
@@ -15,6 +18,8 @@ constexpr int64_t kConfirmEvery = 700 * kMillisecond;
 // A recorder that has not answered for 3 s is frozen, and its steps with it. Checks are counted,
 // not time, because the daemon itself may have been stopped.
 constexpr int kChecksUntilFrozen = 12;
+// About 10 s, for the kernel to free a large process's memory.
+constexpr int kMostChecksWhileDying = 40;
 // Charged to the user's CPU credit, for the work that Python and the file system then do.
 constexpr double kArrivalCostNs = 3 * kMillisecond, kRequestCostNs = 20 * kMillisecond;
 // Each roll-up of missed steps waits, with a copy of the greeting, in a queue that all users share.
@@ -24,6 +29,18 @@ constexpr double kRollupCostNs = 0.5 * kMillisecond, kRollupByteCostNs = 250;
 constexpr double kMostDebtToRecoverNs = 250 * kMillisecond;
 // No count that a client reports is believed beyond this, so that sums cannot wrap.
 constexpr uint64_t kLargestCount = uint64_t{1} << 36;
+
+// Whether the process is exiting or has gone.
+bool is_ending(int pid) {
+  constexpr unsigned kExiting = 0x4;  // PF_EXITING
+  const std::string stat = read_file("/proc/" + std::to_string(pid) + "/stat").value_or("");
+  const size_t name_end = stat.rfind(')');
+  unsigned flags = kExiting;
+  if (name_end != std::string::npos) {
+    std::sscanf(stat.c_str() + name_end, ") %*c %*d %*d %*d %*d %*d %u", &flags);
+  }
+  return flags & kExiting;
+}
 
 }  // namespace
 
@@ -350,6 +367,11 @@ void Connection::check(int64_t now_ns) {
     const bool recovers = is_ours && process_->spool;
     // At once, since the client's next connection may be waiting.
     if (!recovers) arena_->give_up_lease();
+    // A dying client's socket can close before its memory, which holds the lease, is freed.
+    if (lives && !arena_->link_ended() && arena_->offered_as() == token_ && is_ending(pid_) &&
+        ++checks_while_dying_ <= kMostChecksWhileDying) {
+      return stop_listening();
+    }
     if (!lives || arena_->link_ended()) {
       const bool reads_rings = recovers || arena_->offered_as() == token_;
       if (reads_rings && user_.cpu_credit_ns < -kMostDebtToRecoverNs) return stop_listening();

@@ -78,7 +78,7 @@ class Connection {
   wire::Role role_ = wire::Role::Steps;
   uint64_t token_ = 0, last_batch_ = 0;
   int64_t prompted_ns_ = 0;
-  int unanswered_checks_ = 0, checks_during_recovery_ = 0;
+  int unanswered_checks_ = 0, checks_during_recovery_ = 0, checks_while_dying_ = 0;
   bool welcomed_ = false, prompted_ = false, recovered_ = false, has_taken_offer_ = false;
 };
 
