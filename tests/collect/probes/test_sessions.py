@@ -159,7 +159,9 @@ def test_nothing_stays_attached_after_a_kill_though_a_forked_child_lives_on():
         assert all(held.values())
         parent.kill()
         for kind, ids in held.items():
-            wait_for(lambda: not ids & {item["id"] for item in bpftool(kind, "show")})  # noqa: B023
+            # An entry without an id is bpftool's error, for an object that went while it listed.
+            gone = ids | {None}
+            wait_for(lambda: not gone & {item.get("id") for item in bpftool(kind, "show")})  # noqa: B023
 
 
 def test_many_recordings_share_one_load_which_detaches_and_attaches_again():
