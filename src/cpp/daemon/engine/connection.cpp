@@ -2,10 +2,9 @@
 
 #include <sys/socket.h>
 
-#include <cstdio>
-
 #include "base/file.hpp"
 #include "base/thread.hpp"
+#include "collectors/system/threads.hpp"
 #include "core/ring/names.hpp"
 
 namespace aco::engine {
@@ -32,14 +31,10 @@ constexpr uint64_t kLargestCount = uint64_t{1} << 36;
 
 // Whether the process is exiting or has gone.
 bool is_ending(int pid) {
-  constexpr unsigned kExiting = 0x4;  // PF_EXITING
-  const std::string stat = read_file("/proc/" + std::to_string(pid) + "/stat").value_or("");
-  const size_t name_end = stat.rfind(')');
-  unsigned flags = kExiting;
-  if (name_end != std::string::npos) {
-    std::sscanf(stat.c_str() + name_end, ") %*c %*d %*d %*d %*d %*d %u", &flags);
-  }
-  return flags & kExiting;
+  constexpr int64_t kFlagsField = 9, kExiting = 0x4;  // PF_EXITING
+  const std::string text = read_file("/proc/" + std::to_string(pid) + "/stat").value_or("");
+  const StatFields stat(text);
+  return !stat || stat[kFlagsField] & kExiting;
 }
 
 }  // namespace
